@@ -14,9 +14,9 @@ import orjson
 import pandas as pd
 
 from benchmarks.harness import labelled_scores, print_header, print_row, race
-from rocstream.events.fields import Fields
-from rocstream.events.files import read_file
-from rocstream.events.messages import MessageDecoder
+from rocstream.decode.fields import Fields
+from rocstream.decode.files import read_file
+from rocstream.decode.messages import MessageDecoder
 
 MESSAGES, BATCH, ROWS = 40_000, 5_000, 1_000_000
 BY = {"by": ("segment",)}

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks.harness import print_header, print_row
 from benchmarks.kafka_load import PARTITIONS, fill, running, sample, seconds_to_catch_up
-from rocstream.service.kafka.summaries import decode, encode
+from rocstream.workers.summaries import decode, encode
 from tests.kafka.fixtures import Cluster
 
 EVENTS = 8_000_000

@@ -19,8 +19,8 @@ import numpy as np
 from benchmarks.harness import print_header, print_row
 from rocstream import ScoreHistogram
 from rocstream.arrays import scramble
-from rocstream.events.batch import NO_LABEL, Batch, Names
-from rocstream.events.join import LabelJoin
+from rocstream.batch import NO_LABEL, Batch, Names
+from rocstream.join import LabelJoin
 
 MANY, FEW = 10_000_000, 100_000
 BATCH = 10_000

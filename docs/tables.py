@@ -3,8 +3,8 @@
 import itertools
 from pathlib import Path
 
-from rocstream.outputs import metrics
-from rocstream.service.settings import OPTIONS, flag
+from rocstream.commands.options import OPTIONS, flag
+from rocstream import metrics
 
 MARK = "<!-- The rest of this page is written by docs/tables.py. -->\n"
 

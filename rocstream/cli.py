@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rocstream import __version__
-from rocstream.service.settings import OPTIONS, REPEATABLE, Settings, flag
+from rocstream.commands.options import OPTIONS, REPEATABLE, Settings, flag
 
 _COMMANDS = {
     "demo": "watch a simulated fraud model degrade and recover",
@@ -53,19 +53,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(command: str, settings: Settings) -> None:
     """Each command imports only what it needs, so that all of them start quickly."""
     if command == "report":
-        from rocstream.service.report import report
+        from rocstream.commands.report import report
 
         report(settings)
     elif command == "serve":
-        from rocstream.service.serve import serve
+        from rocstream.commands.serve import serve
 
         serve(settings)
     elif command == "reduce":
-        from rocstream.service.kafka.worker import reduce
+        from rocstream.workers.worker import reduce
 
         reduce(settings)
     else:
-        from rocstream.service.demo import demo
+        from rocstream.commands.demo import demo
 
         demo(settings)
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from rocstream.cli import parse
-from rocstream.outputs.metrics import METRICS
-from rocstream.service.settings import OPTIONS, flag
+from rocstream.commands.options import OPTIONS, flag
+from rocstream.metrics import METRICS
 from tests.serving import Service, run
 from tests.streams import stream
 from tests.support import ROOT

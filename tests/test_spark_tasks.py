@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import labelled_scores
 from rocstream import ScoreHistogram
-from rocstream.events.fields import Fields
+from rocstream.decode.fields import Fields
 from rocstream.monitor.routing import Layout
 from rocstream.scores.bins import Budget
 from rocstream.spark import counting, rows

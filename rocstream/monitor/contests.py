@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rocstream.arrays import scramble
-from rocstream.events.batch import NO_LABEL, Batch
+from rocstream.batch import NO_LABEL, Batch
 from rocstream.monitor.routing import Rows, within
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.scores.comparison import compare_unpaired

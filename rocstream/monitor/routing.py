@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rocstream.arrays import Ints, groups
-from rocstream.events.batch import NO_NAME, Batch, Names
+from rocstream.batch import NO_NAME, Batch, Names
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
 

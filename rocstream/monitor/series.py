@@ -10,6 +10,7 @@ import numpy as np
 from rocstream.arrays import Bools, Floats
 from rocstream.drift.feed import DriftFeed
 from rocstream.drift.results import DriftStatus, Kind
+from rocstream.eventtime.clock import Clock
 from rocstream.monitor.settings import PANE_BINS, MonitorSettings
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins, Budget
@@ -17,7 +18,6 @@ from rocstream.scores.estimate import Estimator
 from rocstream.scores.inputs import Events
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesKey, SeriesResult, WindowResult
-from rocstream.windows.clock import Clock
 from rocstream.windows.timeline import Timeline
 from rocstream.windows.window_set import Window, WindowSet
 

@@ -12,8 +12,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from rocstream.monitor.monitor import Monitor
-from rocstream.outputs.metrics import METRICS, PREFIX, Sample
+from rocstream.embedded import Monitor
+from rocstream.metrics import METRICS, PREFIX, Sample
 from rocstream.outputs.samples import Sampler
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

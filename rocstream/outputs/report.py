@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rocstream.drift.results import Episode
-from rocstream.events.join import JoinStats
+from rocstream.eventtime.times import iso_time
+from rocstream.join import JoinStats
+from rocstream.metrics import COMPARISON, CORE, DETAIL, MULTICLASS, Reading
 from rocstream.monitor.settings import WHOLE_STREAM
 from rocstream.outputs.advice import advice
-from rocstream.outputs.metrics import COMPARISON, CORE, DETAIL, MULTICLASS, Reading
 from rocstream.snapshot import ComparisonResult, MulticlassResult, SeriesResult, Snapshot
-from rocstream.windows.times import iso_time
 
 WHOLE = WHOLE_STREAM.name
 

@@ -5,9 +5,9 @@ from typing import Any, get_args
 
 import numpy as np
 
+from rocstream.batch import Reason
 from rocstream.drift.results import KINDS, DriftStatus
-from rocstream.events.batch import Reason
-from rocstream.outputs.metrics import COMPARISON, CORE, DETAIL, MULTICLASS, Reading, Sample
+from rocstream.metrics import COMPARISON, CORE, DETAIL, MULTICLASS, Reading, Sample
 from rocstream.scores.distribution import distribution
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot, WindowResult
 

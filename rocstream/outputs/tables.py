@@ -4,12 +4,12 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from rocstream.eventtime.times import iso_time
+from rocstream.metrics import PARTIAL_MAX_FPR
 from rocstream.outputs.advice import advice, positives_are_rare
-from rocstream.outputs.metrics import PARTIAL_MAX_FPR
 from rocstream.outputs.report import WHOLE, Report
 from rocstream.outputs.wording import UNDEFINED, number_text, printable, range_text, remarks
 from rocstream.snapshot import SeriesKey, SeriesResult, Snapshot, WindowResult
-from rocstream.windows.times import iso_time
 
 Row = dict[str, str]
 

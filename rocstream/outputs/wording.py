@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from rocstream.events.join import JoinStats
+from rocstream.join import JoinStats
 from rocstream.outputs.report import Report
 from rocstream.snapshot import SeriesResult
 

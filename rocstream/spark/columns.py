@@ -10,14 +10,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import ArrayType, DataType, MapType, StructType
 
-from rocstream.events.arrow_columns import ArrowColumn
-from rocstream.events.batch import Decoded
-from rocstream.events.checks import Checker
-from rocstream.events.columns import RawEvents, batch_events
-from rocstream.events.errors import InputError
-from rocstream.events.fields import Fields
-from rocstream.events.headers import absent_message, match_fields, wanted
-from rocstream.events.timestamps import refuse_numbered_dates
+from rocstream.batch import Decoded
+from rocstream.decode.arrow_columns import ArrowColumn
+from rocstream.decode.checks import Checker
+from rocstream.decode.columns import RawEvents, batch_events
+from rocstream.decode.errors import InputError
+from rocstream.decode.fields import Fields
+from rocstream.decode.headers import absent_message, match_fields, wanted
+from rocstream.decode.timestamps import refuse_numbered_dates
 from rocstream.scores.inputs import spelling
 
 

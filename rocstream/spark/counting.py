@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rocstream.arrays import groups
-from rocstream.events.batch import Batch, Decoded
-from rocstream.events.errors import InputError
+from rocstream.batch import Batch, Decoded
+from rocstream.decode.errors import InputError
 from rocstream.monitor.routing import Layout, routes, within
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.inputs import Events

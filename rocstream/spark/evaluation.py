@@ -11,20 +11,20 @@ from typing import get_args
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
-from rocstream.events.values import as_name
+from rocstream.commands.options import Settings
+from rocstream.decode.values import as_name
+from rocstream.eventtime.times import time_s
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, MAX_SERIES
 from rocstream.scores.bins import Budget
 from rocstream.scores.histogram import DEFAULT_MAX_BINS, ScoreHistogram
 from rocstream.scores.inputs import class_labels
-from rocstream.service.settings import Settings
 from rocstream.snapshot import SeriesKey
 from rocstream.spark.columns import select
 from rocstream.spark.counting import Counting
 from rocstream.spark.periods import Period
 from rocstream.spark.rows import KEYS, SCHEMA, Tally, from_record, merged
 from rocstream.spark.table import DEFAULT_METRICS, Table
-from rocstream.windows.times import time_s
 
 log = logging.getLogger("rocstream")
 

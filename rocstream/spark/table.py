@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from rocstream.outputs.metrics import CORE, DETAIL, MULTICLASS, Reading
+from rocstream.metrics import CORE, DETAIL, MULTICLASS, Reading
 from rocstream.scores.multiclass import ClassReads
 from rocstream.scores.thresholds import Goal
 from rocstream.snapshot import WindowResult

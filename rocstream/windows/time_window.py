@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.arrays import Floats
+from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.times import MAX_FUTURE_S, check_not_future, duration_s, time_s, times_s
 from rocstream.packing import pack, unpack
 from rocstream.scores import inputs
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.collector import EventCollector
 from rocstream.scores.histogram import DEFAULT_MAX_BINS
-from rocstream.windows.clock import Clock
 from rocstream.windows.panes import Panes, by_pane, histograms
-from rocstream.windows.times import MAX_FUTURE_S, check_not_future, duration_s, time_s, times_s
 
 
 class TimeWindow(EventCollector):

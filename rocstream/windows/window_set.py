@@ -6,12 +6,12 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from rocstream.arrays import Floats
+from rocstream.eventtime.times import duration_s
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.inputs import Events
 from rocstream.windows.panes import Panes, by_pane, histograms
 from rocstream.windows.sliding import SlidingWindow
-from rocstream.windows.times import duration_s
 
 PANES = 30
 MAX_WINDOW_EVENTS = 100_000_000

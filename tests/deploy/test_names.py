@@ -5,8 +5,8 @@ import re
 import pytest
 
 from deploy.generate import generated
-from rocstream.outputs.metrics import METRICS
-from rocstream.service.settings import OPTIONS, flag
+from rocstream.commands.options import OPTIONS, flag
+from rocstream.metrics import METRICS
 from tests.deploy.files import DASHBOARDS, RULES, alerts, dashboard, panels, queries, rules
 from tests.support import ROOT
 

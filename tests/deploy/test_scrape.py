@@ -5,7 +5,7 @@ import time
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from rocstream.outputs.metrics import METRICS, Sample
+from rocstream.metrics import METRICS, Sample
 from rocstream.outputs.prometheus import exposition
 from tests.deploy.streams import MODELS, apart, binary_events, reference_file
 from tests.prometheus import Prometheus, promtool

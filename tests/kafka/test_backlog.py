@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rocstream.commands.options import Settings
+from rocstream.eventtime.clock import watermark
 from rocstream.packing import pack, unpack
-from rocstream.service.kafka import kafka_source
-from rocstream.service.pipeline import Pipeline
-from rocstream.service.settings import Settings
-from rocstream.service.store import StateError
-from rocstream.windows.clock import watermark
+from rocstream.pipeline.loop import Pipeline
+from rocstream.pipeline.store import StateError
+from rocstream.sources.kafka import kafka_source
 from tests.kafka.streams import story
 from tests.support import eventually
 
@@ -39,7 +39,7 @@ class Recorder(Pipeline):
             if self.times:
                 open_s = self.times[-1] - watermark(*self.source.clocks())
                 self.most_open_s = max(self.most_open_s, open_s)
-            return self.router.events >= events
+            return self.engine.events >= events
 
         eventually(enough, timeout_s=120)
         return self.source.position()
@@ -49,8 +49,8 @@ class Recorder(Pipeline):
 
 
 def test_a_partition_far_ahead_waits_on_the_broker_and_resumes_exactly(broker, monkeypatch):
-    monkeypatch.setattr("rocstream.service.kafka.topics._HELD_EVENTS", 3000)
-    monkeypatch.setattr("rocstream.service.kafka.records._BATCH_RECORDS", 2000)
+    monkeypatch.setattr("rocstream.sources.kafka.topics._HELD_EVENTS", 3000)
+    monkeypatch.setattr("rocstream.sources.kafka.records._BATCH_RECORDS", 2000)
     events, topic = story(90_000), broker.create_topic(3)
     for partition, part in enumerate([events[30_000::2], events[:30_000], events[30_001::2]]):
         spoilt = [
@@ -62,10 +62,10 @@ def test_a_partition_far_ahead_waits_on_the_broker_and_resumes_exactly(broker, m
         position = first.read(25_000)
         assert first.source.not_ready().startswith("catching up")
     with closing(Recorder(settings, position)) as second:
-        second.read(90_180 - first.router.events)
+        second.read(90_180 - first.engine.events)
         assert not second.source.behind and second.source.not_ready() is None
     assert np.array_equal(first.times + second.times, [event["timestamp"] for event in events])
-    assert (first.router.rejected + second.router.rejected) == {"malformed": 180}
+    assert (first.engine.rejected + second.engine.rejected) == {"malformed": 180}
     assert max(first.most_held, second.most_held) < 10_000
     assert first.most_open_s < 3
 

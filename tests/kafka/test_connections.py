@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from rocstream.service.kafka.clients import Clients, client_options
-from rocstream.service.settings import Settings
-from tests.events.test_avro import Registry, body, framed, registry  # noqa: F401
+from rocstream.commands.options import Settings
+from rocstream.sources.kafka.clients import Clients, client_options
+from tests.decode.test_avro import Registry, body, framed, registry  # noqa: F401
 from tests.kafka.streams import assert_comes_to, episodes, in_order, serving, story
 from tests.kafka_broker import SASL_PASSWORD, SASL_USER
 from tests.serving import Service, run

@@ -23,7 +23,7 @@ QUICK = [
 INTERRUPTED = """
 import signal, sys
 from rocstream.cli import main
-from rocstream.service.kafka import clients
+from rocstream.sources.kafka import clients
 
 signals, step = [int(sys.argv[1])], sys.argv[2]
 

@@ -1,4 +1,4 @@
-"""Summaries, from folding to merging, against one router that is given the events themselves."""
+"""Summaries, from folding to merging, against one engine that is given the events themselves."""
 
 import random
 import re
@@ -12,18 +12,18 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rocstream.events.batch import Batch, Names
+from rocstream.batch import Batch, Names
+from rocstream.commands.options import Settings
+from rocstream.eventtime.clock import Clock, watermark
 from rocstream.outputs.samples import Sampler
 from rocstream.packing import pack, unpack
-from rocstream.service.kafka import summaries
-from rocstream.service.kafka.agreement import agreed, pane_budget, refuse_unmergeable
-from rocstream.service.kafka.folding import fold
-from rocstream.service.kafka.merging import Inputs, Merger
-from rocstream.service.kafka.summaries import MAX_BYTES, Progress, Summary, decode, encode
-from rocstream.service.pipeline import Pipeline
-from rocstream.service.settings import Settings
-from rocstream.windows.clock import Clock, watermark
+from rocstream.pipeline.loop import Pipeline
+from rocstream.workers import summaries
 from rocstream.windows.window_set import Window
+from rocstream.workers.agreement import agreed, pane_budget, refuse_unmergeable
+from rocstream.workers.folding import fold
+from rocstream.workers.merging import Inputs, Merger
+from rocstream.workers.summaries import MAX_BYTES, Progress, Summary, decode, encode
 from tests.support import ROOT
 
 START_S = 1_700_000_000
@@ -67,17 +67,17 @@ def stamped(batch, clock=None):
 class Server:
     def __init__(self, settings):
         self.pipeline = Pipeline(settings, settings.monitor(), [], sqlite3.connect(""), live=True)
-        self.router, self.merger = self.pipeline.router, Merger(settings, lambda *_: None)
+        self.engine, self.merger = self.pipeline.engine, Merger(settings, lambda *_: None)
 
     def take(self, messages):
         places = dict.fromkeys(("offset", "partition", "topic"), lambda: 0)
         records = [SimpleNamespace(value=lambda own=own: own, **places) for own in messages]
         self.merger.merge(self.pipeline, records)
-        self.router.advance(watermark(self.merger.inputs.clocks(), []))
+        self.engine.advance(watermark(self.merger.inputs.clocks(), []))
 
 
-def gauges(router):
-    samples = Sampler().samples(router.snapshot())
+def gauges(engine):
+    samples = Sampler().samples(engine.snapshot())
     return {
         (name, labels): value
         for name, value, labels in samples
@@ -98,7 +98,7 @@ def gauges(router):
 def test_two_workers_give_the_windows_and_drift_of_one_process(changes, late_s, max_bytes):
     settings = replace(BASE, **changes)
     batch = events(settings, 600_000, seconds=15, late_s=late_s)
-    whole, server = Server(settings).router, Server(settings)
+    whole, server = Server(settings).engine, Server(settings)
     clocks, kinds = [Clock(), Clock()], set()
     # The first worker is done before the second begins, and reports fall within seconds.
     for number, clock in enumerate(clocks):
@@ -113,11 +113,11 @@ def test_two_workers_give_the_windows_and_drift_of_one_process(changes, late_s, 
             server.take(messages)
     whole.advance(watermark(clocks, []))
     assert "panes" in kinds or max_bytes < 100_000
-    assert server.router.events == len(batch)
+    assert server.engine.events == len(batch)
     expected = gauges(whole)
     assert any(value for (name, _), value in expected.items() if "drift_episodes" in name)
-    assert gauges(server.router) == pytest.approx(expected, rel=1e-6, abs=1e-6)
-    mine, theirs = (router.snapshot() for router in (server.router, whole))
+    assert gauges(server.engine) == pytest.approx(expected, rel=1e-6, abs=1e-6)
+    mine, theirs = (engine.snapshot() for engine in (server.engine, whole))
     for a, b in zip(mine.series, theirs.series, strict=True):
         spans = [[(e.kind, e.start_event, e.end_event) for e in s.drift.episodes] for s in (a, b)]
         assert spans[0] == spans[1]
@@ -179,10 +179,10 @@ def test_records_that_come_again_are_not_counted_again():
     def send(start, topic_id="id"):
         own = report(0, start, start + 100, START_S, topic_id=topic_id)
         server.take(messages_of(BASE, batch, progress=own.progress, topics=own.topics))
-        return server.router.snapshot().series[0].windows["all"].events
+        return server.engine.snapshot().series[0].windows["all"].events
 
     assert [send(0), send(100), send(0), send(150), send(250)] == [100, 200, 200, 200, 300]
-    assert server.router.rejected == {"repeated": 200}
+    assert server.engine.rejected == {"repeated": 200}
     assert send(0, topic_id="made again") == 400
 
 
@@ -200,8 +200,8 @@ def test_a_stored_summary_of_format_1_is_still_read():
     servers = Server(settings), Server(settings)
     servers[0].take([(ROOT / "tests" / "fixtures" / "summary-1.bin").read_bytes()])
     servers[1].take([fresh])
-    assert servers[0].router.events == 10_000 and not servers[0].router.rejected
-    assert gauges(servers[0].router) == pytest.approx(gauges(servers[1].router))
+    assert servers[0].engine.events == 10_000 and not servers[0].engine.rejected
+    assert gauges(servers[0].engine) == pytest.approx(gauges(servers[1].engine))
 
 
 def sealed(body):
@@ -227,8 +227,8 @@ def test_damage_is_counted_or_refused_and_never_crashes_the_server():
     plain += [pack("summary", own) for own in ([1, 1 << 40, b""], [1, 999_999, b"x"], [], 7)]
     server = Server(settings)
     server.take(plain := [own for own in plain if own != message])
-    assert server.router.rejected == {"malformed": len(plain)}
-    assert not server.router.snapshot().series
+    assert server.engine.rejected == {"malformed": len(plain)}
+    assert not server.engine.snapshot().series
 
     tracemalloc.start()
     for _ in range(1000):
@@ -238,7 +238,7 @@ def test_damage_is_counted_or_refused_and_never_crashes_the_server():
         except ValueError as error:
             assert "other settings" in str(error)
         if rng.random() < 0.1:
-            gauges(server.router)
+            gauges(server.engine)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6

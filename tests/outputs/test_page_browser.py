@@ -8,9 +8,9 @@ from playwright.sync_api import expect, sync_playwright
 from sklearn import metrics
 
 from rocstream import Monitor
+from rocstream.commands.http import Reply, Server
 from rocstream.outputs.page import LivePage, offline_page
 from rocstream.outputs.report import Report
-from rocstream.service.http import Reply, Server
 from tests.outputs.simulated import sample
 from tests.serving import Service, json_lines, run
 from tests.support import program

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from rocstream import TimeWindow
-from rocstream.windows.clock import LATENESS_S, Clock
-from rocstream.windows.times import time_s
+from rocstream.eventtime.clock import LATENESS_S, Clock
+from rocstream.eventtime.times import time_s
 from tests.oracles import pair_count_auc
 from tests.shapes import shaped
 

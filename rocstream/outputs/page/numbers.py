@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from rocstream.drift.results import KINDS
+from rocstream.eventtime.times import iso_time
 from rocstream.outputs.plots.curves import NO_EVENTS
 from rocstream.outputs.plots.ranking import is_drifting
 from rocstream.outputs.plots.style import Spec
@@ -18,7 +19,6 @@ from rocstream.snapshot import (
     Snapshot,
     WindowResult,
 )
-from rocstream.windows.times import iso_time
 
 MAX_EPISODES = 20
 

@@ -6,6 +6,7 @@ A view is a list of cards, each with a figure, tiles, tables, or the reason why 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
+from rocstream.eventtime.times import iso_time
 from rocstream.outputs.advice import advice, positives_are_rare
 from rocstream.outputs.page import numbers
 from rocstream.outputs.plots.calibration import reliability_figure
@@ -18,7 +19,6 @@ from rocstream.outputs.report import Report
 from rocstream.outputs.wording import printable, remarks
 from rocstream.scores.calibration import are_probabilities
 from rocstream.snapshot import SeriesResult
-from rocstream.windows.times import iso_time
 
 MAX_CURVES = 12
 # Bands and markers crowd a figure sooner than plain curves do.

@@ -1,0 +1,159 @@
+"""The one form in which events travel: columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rocstream.arrays import Bools, Floats, Ints, Keys
+
+NO_LABEL = -1
+NO_NAME = ""
+"""The model or segment of an event that names none."""
+
+Reason = Literal[
+    "malformed",
+    "too_large",
+    "bad_score",
+    "missing_label",
+    "bad_label",
+    "bad_weight",
+    "bad_time",
+    "future_time",
+    "bad_name",
+    "bad_id",
+]
+
+
+class Names(NamedTuple):
+    """A column of text as codes into a list of distinct names. A name may go unused."""
+
+    codes: NDArray[np.int32]
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, values: Sequence[str]) -> Self:
+        places = {name: place for place, name in enumerate(dict.fromkeys(values))}
+        return cls(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), [*places])
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        return type(self)(self.codes[rows], self.names)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        union = cls.of([name for part in parts for name in part.names])
+        offsets = np.cumsum([0, *(len(part.names) for part in parts)])
+        codes = [union.codes[at + part.codes] for at, part in zip(offsets, parts, strict=False)]
+        return cls(np.concatenate(codes), union.names)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Checked events. A column is None when no event of the batch has that field."""
+
+    scores: Floats
+    """One row for each score field, or for each class; one column for each event.
+
+    NaN where an event lacks that score. All NaN for a label that arrives apart from its prediction.
+    """
+    label: NDArray[np.int16]
+    """1 or 0, or the class's place among the classes, or `NO_LABEL`."""
+    time: Floats | None = None
+    """Event time in epoch seconds; NaN where an event has none."""
+    weight: Floats | None = None
+    model: Names | None = None
+    segment: Names | None = None
+    id: Keys | None = None
+    """A 64-bit digest of the id that joins a prediction to its label."""
+    row: Ints | None = None
+    """The event's place in what was decoded, from 0. A source may renumber it to be unique."""
+    stamp: Floats | None = None
+    """The event's place in event time, from `Clock.stamp`. Set by sources of several streams."""
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def take(self, rows: Ints | Bools | slice) -> "Batch":
+        def part(column: Any) -> Any:
+            return column.take(rows) if isinstance(column, Names) else column[..., rows]
+
+        columns = (getattr(self, field.name) for field in fields(self))
+        return Batch(*(None if column is None else part(column) for column in columns))  # type: ignore[arg-type]
+
+    @staticmethod
+    def concatenate(parts: Sequence["Batch"]) -> "Batch":
+        if len(parts) == 1:
+            return parts[0]
+        joined: dict[str, Any] = {}
+        for field in fields(Batch):
+            columns = [getattr(part, field.name) for part in parts]
+            if any(column is not None for column in columns):
+                columns = [
+                    _absent(field.name, len(part)) if column is None else column
+                    for part, column in zip(parts, columns, strict=True)
+                ]
+                named = isinstance(columns[0], Names)
+                joined[field.name] = Names.concatenate(columns) if named else np.hstack(columns)
+        return Batch(**joined)
+
+
+def _absent(field: str, size: int) -> Any:
+    if field in ("model", "segment"):
+        return Names(np.zeros(size, dtype=np.int32), [NO_NAME])
+    return np.full(size, {"time": np.nan, "stamp": np.nan, "weight": 1.0, "row": 0}[field])
+
+
+class Rejection(NamedTuple):
+    """Why an event was skipped, or why one of its several scores was."""
+
+    row: int
+    reason: Reason
+    message: str
+
+
+class Decoded(NamedTuple):
+    """What became of some input."""
+
+    batch: Batch
+    read: int
+    """How many events were read, good and bad."""
+    rejections: Sequence[Rejection] = ()
+    """At most one for each event, in the order of rows."""
+
+    def shifted(self, by: int) -> "Decoded":
+        """With its rows numbered from `by`."""
+        batch, read, rejections = self
+        assert batch.row is not None
+        moved = [rejection._replace(row=rejection.row + by) for rejection in rejections]
+        return Decoded(replace(batch, row=batch.row + by), read, moved)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Decoded"]) -> "Decoded":
+        starts = [0, *accumulate(part.read for part in parts)]
+        moved = [*map(Decoded.shifted, parts, starts)]
+        rejections = [rejection for part in moved for rejection in part.rejections]
+        return Decoded(Batch.concatenate([part.batch for part in moved]), starts[-1], rejections)
+
+
+def batch_state(batch: Batch) -> dict[str, Any]:
+    """Plain data for `rocstream.packing`, without the names that no event uses."""
+    state = {}
+    for field in fields(batch):
+        column = getattr(batch, field.name)
+        if isinstance(column, Names):
+            used, codes = np.unique(column.codes, return_inverse=True)
+            column = [codes.astype(np.int32), [column.names[code] for code in used.tolist()]]
+        if column is not None:
+            state[field.name] = column
+    return state
+
+
+def batch_from_state(state: dict[str, Any]) -> Batch:
+    columns: dict[str, Any] = {
+        name: Names(*column) if isinstance(column, list) else column
+        for name, column in state.items()
+    }
+    return Batch(**columns)

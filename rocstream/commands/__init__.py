@@ -1,0 +1,1 @@
+"""The option table, the web routes, and a file for each command."""

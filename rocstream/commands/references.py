@@ -1,0 +1,63 @@
+"""Reading ``--reference``: a saved reference, a saved histogram, or a file of labelled events."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from rocstream.commands.options import Settings
+from rocstream.decode.errors import InputError
+from rocstream.decode.fields import Fields
+from rocstream.decode.files import read_file
+from rocstream.monitor.engine import Engine
+from rocstream.monitor.reference import Reference
+from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM, MonitorSettings
+from rocstream.packing import MAGIC, FormatError
+from rocstream.pipeline.rejections import RejectionLog
+from rocstream.scores.histogram import DEFAULT_MAX_BINS
+
+log = logging.getLogger("rocstream")
+
+
+def load_reference(settings: Settings) -> Reference | None:
+    if (path := settings.reference) is None:
+        return None
+    with path.open("rb") as file:
+        saved = file.read(len(MAGIC)) == MAGIC
+    try:
+        return Reference.from_bytes(path.read_bytes()) if saved else _from_events(path, settings)
+    except (FormatError, InputError) as error:
+        raise InputError(f"--reference: {error}") from error
+
+
+def _from_events(path: Path, settings: Settings) -> Reference:
+    """A reference needs no times, ids or segments, and with no model field it serves any model."""
+    fields = replace(settings.event_fields(live=False), expects="both", id=None, time=Fields.time)
+    try:
+        return _count(path, fields, settings)
+    except InputError:
+        if not fields.by:
+            raise
+    reference = _count(path, replace(fields, by=()), settings)
+    log.warning("%s has no --by fields, so each segment learns its own reference", path)
+    return reference
+
+
+def _count(path: Path, fields: Fields, settings: Settings) -> Reference:
+    monitoring = MonitorSettings(
+        (WHOLE_STREAM,),
+        settings.classes,
+        drift=None,
+        max_series=settings.max_series,
+        max_bins=DEFAULT_MAX_BINS,
+    )
+    engine = Engine(monitoring, replace(settings.layout(), default_model=ANY_MODEL))
+    rejections = RejectionLog()
+    for decoded in read_file(path, fields):
+        rejections.note(
+            decoded.rejections, lambda row: f"event {engine.events + row + 1} of {path}"
+        )
+        engine.count(decoded)
+        engine.add(replace(decoded.batch, time=None), arrival_s=0.0)
+    if not (series := engine.snapshot().series):
+        raise InputError(f"{path} has no usable event; {rejections.first or 'it is empty'}")
+    return Reference({own.key: own.windows[WHOLE_STREAM.name].bins() for own in series})

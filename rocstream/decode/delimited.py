@@ -1,0 +1,182 @@
+"""Reading CSV and TSV. Every cell is read as text, so no type is ever guessed."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from rocstream.batch import Rejection
+from rocstream.decode.arrow_columns import ArrowColumn, from_numpy
+from rocstream.decode.columns import Column, RawEvents
+from rocstream.decode.decimals import DecimalMark, NumberColumn
+from rocstream.decode.errors import MAX_EVENT_BYTES, InputError
+from rocstream.decode.fields import Fields
+from rocstream.decode.framing import too_large, whole_lines
+from rocstream.decode.headers import fold, match_fields, wanted
+from rocstream.decode.quotes import whole_rows
+from rocstream.decode.values import show
+
+_DELIMITERS = ",;\t|"
+MAX_TITLE_LINES = 50
+
+
+class _Header(NamedTuple):
+    known: int
+    """How many of the wanted fields it names."""
+    names: list[str]
+    delimiter: str
+
+
+class DelimitedTable:
+    """Delimited text, read as far as its header. `fields` has its names as the header has them."""
+
+    def __init__(self, chunks: Iterable[bytes], fields: Fields) -> None:
+        # CRLF becomes a line end and an empty line, which is no row.
+        blocks = whole_lines(chunk.replace(b"\r", b"\n") for chunk in chunks)
+        header, rest = _find_header(blocks, fields)
+        self.fields = match_fields(fields, [name for name in header.names if name])
+        self._blocks = chain([rest], blocks)
+        self._names, self._delimiter = header.names, header.delimiter
+        self._places = {
+            name: str(header.names.index(name))
+            for name in wanted(self.fields)
+            if name in header.names
+        }
+        self._width_is_sure = False
+        self._decimal = DecimalMark(fields.decimal, header.delimiter)
+        self._numeric = [n for n in self._places if n in (*self.fields.scores, self.fields.weight)]
+
+    def batches(self) -> Iterator[RawEvents]:
+        for block in whole_rows(self._blocks, self._delimiter.encode()):
+            if block is None:
+                yield too_large()
+            elif isinstance(block, Rejection):
+                yield RawEvents(1, {}, [block])
+            elif block and not block.isspace():
+                yield self._split(block)
+
+    def _split(self, block: bytes) -> RawEvents:
+        if not block.isascii():
+            block = block.decode(errors="replace").encode()
+        table, ragged = self._parse(block)
+        if self._may_have_empty_rows(table, ragged):
+            empty = rb'(?m)^(?:[ \t%b]|"")*(?:\n|\Z)' % self._delimiter.encode()
+            if not (block := re.sub(empty, b"", block)):
+                return RawEvents(0, {})
+            table, ragged = self._parse(block)
+        if not self._width_is_sure and not len(table) and self._fit_trailing_delimiter(ragged):
+            table, ragged = self._parse(block)
+        self._width_is_sure = True
+        size = len(table) + len(ragged)
+        arrays = {name: _one_array(table[place]) for name, place in self._places.items()}
+        if ragged:
+            whole = np.ones(size, dtype=bool)
+            whole[[row.number - 1 for row in ragged]] = False
+            places = from_numpy(whole.cumsum() - 1, whole)
+            arrays = {name: array.take(places) for name, array in arrays.items()}
+        self._decimal.learn([arrays[name] for name in self._numeric])
+        columns: dict[str, Column] = {
+            name: NumberColumn(array, self._decimal.mark)
+            if name in self._numeric or name == self.fields.time
+            else ArrowColumn(array)
+            for name, array in arrays.items()
+        }
+        return RawEvents(size, columns, [*map(_ragged, ragged)])
+
+    def _parse(self, block: bytes) -> tuple[Any, list[Any]]:
+        ragged: list[Any] = []
+
+        def skip(row: Any) -> str:
+            ragged.append(row)
+            return "skip"
+
+        places = [*self._places.values()]
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=len(block) + 1,
+                column_names=[str(place) for place in range(len(self._names))],
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=skip
+            ),
+            arrow_csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=places,
+                column_types=dict.fromkeys(places, pa.string()),
+                strings_can_be_null=True,
+                null_values=[""],
+            ),
+        )
+        return table, ragged
+
+    def _fit_trailing_delimiter(self, ragged: list[Any]) -> bool:
+        """Allow for a delimiter that ends the header alone, or every row but the header."""
+        widths = {row.actual_columns - len(self._names) for row in ragged}
+        if widths == {1} and all(row.text.endswith(self._delimiter) for row in ragged):
+            self._names = [*self._names, ""]
+        elif widths == {-1} and not self._names[-1]:
+            self._names = self._names[:-1]
+        else:
+            return False
+        return True
+
+    def _may_have_empty_rows(self, table: Any, ragged: list[Any]) -> bool:
+        if any(not row.text.strip(' \t"' + self._delimiter) for row in ragged):
+            return True
+        return all(column.null_count for column in table.columns)
+
+
+def _one_array(column: Any) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _ragged(row: Any) -> Rejection:
+    return Rejection(
+        row.number - 1,
+        "malformed",
+        f"the row has {row.actual_columns} cells and the header {row.expected_columns}: "
+        + show(row.text),
+    )
+
+
+def _find_header(blocks: Iterator[bytes | None], fields: Fields) -> tuple[_Header, bytes]:
+    """The line that names the most wanted fields, and what follows it in its block."""
+    names = {fold(name) for name in (*wanted(fields), *fields.classes)}
+    best, rest, seen = _Header(0, [], ","), b"", 0
+    for block in blocks:
+        if block is None:
+            raise InputError(f"the header is longer than {MAX_EVENT_BYTES >> 20} MiB")
+        rest += block
+        for line in islice(re.finditer(rb"[^\n]+", block), MAX_TITLE_LINES - seen):
+            seen += 1
+            for delimiter in _DELIMITERS:
+                cells = _cells(line[0].decode(errors="replace"), delimiter)
+                known = len(names & {*map(fold, cells)})
+                if (known, len(cells)) > (best.known, len(best.names)) and any(cells):
+                    best, rest = _Header(known, cells, delimiter), block[line.end() :]
+            if best.known >= 2:
+                return best, rest
+        if seen == MAX_TITLE_LINES or len(rest) > MAX_EVENT_BYTES:
+            break
+        with suppress(InputError):
+            match_fields(fields, best.names)
+            break
+    if not best.names:
+        raise InputError("the input is empty")
+    return best, rest
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip() for cell in cells]

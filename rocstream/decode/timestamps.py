@@ -1,0 +1,228 @@
+"""Columns of times, in ISO 8601, as epoch numbers, or spelled as people and spreadsheets do."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from rocstream.arrays import Floats, Ints, run_starts
+from rocstream.decode.columns import FEW, Bytes, Column, ListColumn, fill_in
+from rocstream.decode.errors import InputError
+from rocstream.decode.values import as_text, is_missing, show
+from rocstream.eventtime.times import epoch_seconds, time_s
+
+EPOCH_FORMAT = "%s"
+"""The `time_format` that insists on epoch numbers."""
+EXCEL_FORMAT = "excel"
+"""The `time_format` for a spreadsheet's day numbers."""
+
+DAY_AND_MONTH = re.compile(r"\s*(\d\d?)([/-])(\d\d?)\2(\d{4}|\d\d)\b")
+_CLOCK = r"(?<![\d:+-])(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?![\d:])"
+_SPELLED = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>.+?)"
+    rf"(?:(?:,? +|t)(?:at +)?{_CLOCK}"
+    r" *(?P<half>[ap]m)? *(?:z|utc|gmt)?(?P<zone>[+-][\d:]{2,5})?)?"
+)
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])([0-5]\d){0,3}")
+_EXCEL_DATE = re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?")  # 1998 to 2050
+_EXCEL_1970 = 25_569
+_PLAIN_CLOCK = re.compile(r"[^:]*[ T]%[HI]:%M(:%S([.,]%f)?)?(Z|%[zp]| [^:]*)?")
+_DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_LONGEST = 64
+# A column written in more layouts than this for one length is read value by value.
+_MOST_LAYOUTS = 6
+
+
+class TimeReader:
+    """Reads columns of times as epoch seconds.
+
+    `day_first` says how to read a date such as 01/02/2024, given the text; it may raise.
+    """
+
+    def __init__(
+        self, time_format: str | None = None, day_first: Callable[[str], bool] | None = None
+    ) -> None:
+        self._format = time_format
+        self._takes_numbers = time_format in (None, EPOCH_FORMAT, EXCEL_FORMAT)
+        self._day_first = day_first or _refuse_to_guess
+        self._start_s = lru_cache(maxsize=1 << 16)(self._start_or_nan)
+        self._date = lru_cache(maxsize=1 << 14)(self._iso_date)
+
+    def read(self, column: Column) -> tuple[Floats, dict[int, ValueError]]:
+        """Seconds, with NaN for a missing time, and the error of each bad row."""
+        if (instants := column.instants()) is not None:
+            return instants, {}
+        seconds = np.empty(len(column))
+        if len(column) < FEW and isinstance(column, ListColumn):
+            return seconds, fill_in(seconds, np.arange(len(column)), column, self.one, math.nan)
+        seconds.fill(math.nan)
+        if (texts := column.texts()) is not None and self._clock_is_plain():
+            for rows, cells in texts.by_length(_LONGEST):
+                self._read_layouts(cells, rows, seconds)
+        rows = np.isnan(seconds).nonzero()[0]
+        if len(rows) and self._takes_numbers:
+            rest = column if len(rows) == len(column) else column.take(rows)
+            numbers = rest.numbers()
+            numbers[(numbers == 0) | (numbers == 1)] = math.nan  # They may have been booleans.
+            seconds[rows] = self._from_numbers(numbers)
+            rows = np.isnan(seconds).nonzero()[0]
+        return seconds, fill_in(seconds, rows, column, self.one, math.nan)
+
+    def one(self, value: Any) -> float:
+        """One time, or NaN for a missing one."""
+        if value is None:
+            return math.nan
+        spelled = type(value) in (str, int, float)
+        try:
+            if not spelled or self._format in (None, EPOCH_FORMAT):
+                return time_s(value)
+            return self._formatted(value.strip() if type(value) is str else as_text(value))
+        except ValueError:
+            if is_missing(value):
+                return math.nan
+            if self._format is None and type(value) is str and (iso := self._respell(value)):
+                return time_s(iso)
+            if spelled and self._takes_numbers:
+                seconds: float = self._from_numbers(ListColumn([value]).numbers()).item()
+                if not math.isnan(seconds):
+                    return seconds
+            raise
+
+    def _from_numbers(self, numbers: Floats) -> Floats:
+        if self._format == EXCEL_FORMAT:
+            days = np.where(np.abs(numbers) < 1e6, numbers, math.nan) - _EXCEL_1970
+            return epoch_seconds(np.rint(days * 86_400_000) / 1000)
+        return epoch_seconds(numbers)
+
+    def _formatted(self, text: str) -> float:
+        try:
+            return time_s(datetime.strptime(text, self._format or ""))
+        except (ValueError, re.error):
+            raise ValueError(
+                f"time {show(text)} does not fit --time-format {self._format!r}"
+            ) from None
+
+    def _respell(self, text: str) -> str | None:
+        """Another spelling of a time as ISO 8601."""
+        parts = len(text) <= _LONGEST and _SPELLED.fullmatch(text.strip().lower())
+        if not parts or not (date := self._date(parts["date"])):
+            return None
+        hour, minute, second = (int(number or 0) for number in parts.group(2, 3, 4))
+        if parts["half"] and hour <= 12:
+            hour = hour % 12 + 12 * (parts["half"] == "pm")
+        return f"{date}T{hour:02}:{minute:02}:{second:02}.{parts[5] or 0}{parts['zone'] or ''}"
+
+    def _iso_date(self, text: str) -> str | None:
+        formats: tuple[str, ...] = _DATE_FORMATS
+        if DAY_AND_MONTH.fullmatch(text):
+            order = "%d %m" if self._day_first(text) else "%m %d"
+            formats = (f"{order} %Y", f"{order} %y")
+        elif re.fullmatch(r"\d\d?\.\d\d?\.\d+", text):
+            formats = ("%d %m %Y", "%d %m %y")
+        words = " ".join(re.findall(r"[^\s/.,-]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text)))
+        for date_format in formats:
+            try:
+                return datetime.strptime(words, date_format).date().isoformat()
+            except ValueError:
+                continue
+        return None
+
+    def _clock_is_plain(self) -> bool:
+        return self._format is None or bool(_PLAIN_CLOCK.fullmatch(self._format))
+
+    def _read_layouts(self, cells: Bytes, rows: Ints, seconds: Floats) -> None:
+        """Read texts of one length, taking together those whose clock stands at the same place.
+
+        The clock is added to the start of its day, which `one` reads once for many events.
+        """
+        for _ in range(_MOST_LAYOUTS):
+            if len(rows) < FEW:
+                return
+            first = cells[0].tobytes().decode("latin-1")
+            if clock := re.search(_CLOCK, first, re.ASCII):
+                fits, found = self._read_layout(cells, clock)
+                seconds[rows[fits]] = found
+            else:
+                fits = (cells != ord(":")).all(axis=1)
+            fits[0] = True
+            if fits.all():
+                return
+            cells, rows = cells[~fits], rows[~fits]
+
+    def _read_layout(self, cells: Bytes, clock: re.Match[str]) -> tuple[Any, Floats]:
+        places = np.ascontiguousarray(cells.T)
+        digits = places - np.uint8(ord("0"))
+        fits = np.ones(len(cells), dtype=bool)
+        start, end = clock.span()
+        for at in range(max(start - 1, 0), min(end + 1, len(places))):
+            fits &= digits[at] < 10 if clock.string[at].isdigit() else places[at] == places[at, 0]
+
+        # On a 12-hour clock the hour stays in the text.
+        twelve = re.search("[ap]m", clock.string, re.IGNORECASE) or "%I" in (self._format or "")
+        micros = np.zeros(len(cells), np.int64)
+        for group, unit_s, limit in ((1, 3600, 24), (2, 60, 60), (3, 1, 60), (4, 1, 10**6)):
+            first, last = clock.span(group)
+            if first < 0 or (group == 1 and twelve):
+                continue
+            used = min(last - first, 6)
+            number = digits[first].astype(np.int32)
+            for place in digits[first + 1 : first + used]:
+                number = number * 10 + place
+            fits &= number < limit
+            micros += number * np.int64(unit_s * 10 ** (6 - used if group == 4 else 6))
+            places[first:last] = ord("0")
+
+        changed = np.empty(len(cells), dtype=bool)
+        changed[0] = True
+        (places[:, 1:] != places[:, :-1]).any(axis=0, out=changed[1:])
+        run = changed.cumsum()[fits] - 1
+        heads = run_starts(run)
+        texts = np.ascontiguousarray(places[:, fits.nonzero()[0][heads]].T).view(f"V{len(places)}")
+        starts_s = np.fromiter(map(self._start_s, texts.ravel().tolist()), np.float64, len(heads))
+        start_s = starts_s.repeat(np.diff(heads, append=len(run)))
+        # Whole microseconds, divided once, round exactly as datetime.timestamp does.
+        return fits, (start_s * 1e6 + micros[fits]) / 1e6
+
+    def _start_or_nan(self, text: bytes) -> float:
+        try:
+            seconds = self.one(text.decode())
+        except InputError:
+            raise
+        except ValueError:
+            return math.nan
+        return seconds if abs(seconds) < 9e9 and seconds.is_integer() else math.nan
+
+
+def refuse_numbered_dates(column: Column) -> None:
+    """Raise InputError if the first times look like 20240131 or 45322: dates, or 1970?"""
+    values = column.take(np.arange(min(len(column), FEW))).distinct()[1]
+    texts = [str(value).strip().removesuffix(".0") for value in values if not is_missing(value)]
+    if texts and all(map(_COMPACT_DATE.fullmatch, texts)):
+        date_format = "%Y%m%d%H%M%S"[: len(texts[0]) - 2]
+    elif texts and all(map(_EXCEL_DATE.fullmatch, texts)):
+        date_format = EXCEL_FORMAT
+    else:
+        return
+    raise InputError(
+        f"the time {show(texts[0])} may be a date or a count of seconds: "
+        f"give --time-format {date_format} for a date, or --time-format {EPOCH_FORMAT}"
+    )
+
+
+def either_order_message(text: str) -> str:
+    """Ask for the order of day and month in a time that `DAY_AND_MONTH` matches."""
+    parts = DAY_AND_MONTH.match(text)
+    assert parts
+    mark, year = parts[2], "%Y" if len(parts[4]) == 4 else "%y"
+    return (
+        f"dates such as {show(parts[0].strip())} may have the day or the month first: give "
+        f"--time-format, such as '%d{mark}%m{mark}{year}' or '%m{mark}%d{mark}{year} %H:%M:%S'"
+    )
+
+
+def _refuse_to_guess(text: str) -> bool:
+    raise ValueError(either_order_message(text))

@@ -1,6 +1,0 @@
-"""Joining predictions to labels that arrive apart from them."""
-
-from rocstream.events.join.matching import Joined, LabelJoin
-from rocstream.events.join.stats import DELAY_BUCKETS_S, JoinStats
-
-__all__ = ["DELAY_BUCKETS_S", "JoinStats", "Joined", "LabelJoin"]

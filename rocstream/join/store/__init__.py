@@ -1,0 +1,1 @@
+"""The join's rows on disk, with their index. Only the join itself imports this."""

@@ -1,1 +1,0 @@
-"""The pipeline behind the commands: settings, sources, saved state and HTTP."""

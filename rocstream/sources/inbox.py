@@ -1,0 +1,159 @@
+"""Posted events. Each is on disk before its request is answered, until a checkpoint covers it."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rocstream.batch import Decoded, Rejection, batch_from_state, batch_state
+from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.streams import Stream
+from rocstream.metrics import Sample
+from rocstream.packing import pack, unpack
+from rocstream.pipeline.loop import Pipeline
+from rocstream.pipeline.source import Source
+from rocstream.pipeline.store import StateError, damaged, explained, open_database
+
+ROUTES = ("/events", "/predictions", "/labels")
+
+_SCHEMA = "CREATE TABLE posts (number INTEGER PRIMARY KEY, record BLOB NOT NULL);"
+
+
+class QueueFullError(Exception):
+    """The pipeline is behind. The sender should try again."""
+
+
+class Post(NamedTuple):
+    route: str
+    arrival_s: float
+    decoded: Decoded
+
+    def record(self) -> bytes:
+        batch, read, rejections = self.decoded
+        return pack("post", (self.route, self.arrival_s, batch_state(batch), read, rejections))
+
+    @classmethod
+    def from_state(cls, state: list[Any]) -> "Post":
+        route, arrival_s, batch, read, rejections = state
+        decoded = Decoded(batch_from_state(batch), read, [*map(Rejection._make, rejections)])
+        return cls(route, arrival_s, decoded)
+
+
+class Inbox(Source):
+    """Any thread may `put`. It has a database of its own, as it commits between checkpoints."""
+
+    name = "http"
+
+    def __init__(self, directory: Path | None, max_events: int) -> None:
+        self._path = directory / "inbox.db" if directory else None
+        self._db = open_database(self._path, _SCHEMA)
+        self._max_events = max_events
+        self._queue: queue.SimpleQueue[Post] = queue.SimpleQueue()
+        self._streams = {route: Stream() for route in ROUTES}
+        self._written = self._taken = self._saving = 0
+        self._waiting_events = 0
+        self._unwritten: list[tuple[Post, list[StateError | None]]] = []
+        self._lock, self._disk_lock = threading.Lock(), threading.Lock()
+
+    def recover(self) -> int:
+        """Queue the posts that were answered after the last checkpoint, and say how many."""
+        self._written = self._taken
+        with explained(self._path):
+            rows = self._db.execute(
+                "SELECT number, CAST(record AS BLOB) FROM posts WHERE number > ? ORDER BY number",
+                (self._taken,),
+            )
+            for number, record in rows:
+                if number != self._written + 1:
+                    raise StateError(damaged(self._path, "it does not follow on from state.db"))
+                post = unpack("post", record, Post.from_state)
+                self._written += 1
+                self._waiting_events += post.decoded.read
+                self._queue.put(post)
+        return self._written - self._taken
+
+    def put(self, route: str, decoded: Decoded) -> None:
+        """Return once the events are safe on disk. On an error none of them will be counted."""
+        outcome: list[StateError | None] = []
+        with self._lock:
+            if self._waiting_events >= self._max_events:
+                raise QueueFullError
+            self._waiting_events += decoded.read
+            self._unwritten.append((Post(route, time.time(), decoded), outcome))
+        with self._disk_lock:
+            if not outcome:
+                self._write()
+        if outcome[0]:
+            raise outcome[0]
+
+    def _write(self) -> None:
+        """One commit serves every request that came while the last one was being written."""
+        with self._lock:
+            waiting, self._unwritten = self._unwritten, []
+        posts, failure = [post for post, _ in waiting], None
+        try:
+            with explained(self._path), self._db:
+                self._db.execute("BEGIN")
+                rows = enumerate(map(Post.record, posts), self._written + 1)
+                self._db.executemany("INSERT INTO posts VALUES (?, ?)", rows)
+        except StateError as error:
+            failure = error
+            self._release(posts)
+        else:
+            self._written += len(posts)
+            for post in posts:
+                self._queue.put(post)
+        for _, outcome in waiting:
+            outcome.append(failure)
+
+    def _release(self, posts: list[Post]) -> None:
+        with self._lock:
+            self._waiting_events -= sum(post.decoded.read for post in posts)
+
+    def pump(self, pipeline: Pipeline, timeout_s: float) -> bool:
+        try:
+            posts = [self._queue.get(timeout=timeout_s)]
+        except queue.Empty:
+            for stream in self._streams.values():
+                stream.caught_up()
+            return False
+        posts += [self._queue.get() for _ in range(min(self._queue.qsize(), 100))]
+        for route, arrival_s, decoded in posts:
+            stream = self._streams[route]
+            if route != "/events" and stream.idle:
+                # When one side of the join wakes, the other gets time to start sending too.
+                self._streams["/labels" if route == "/predictions" else "/predictions"].expect()
+            pipeline.take(decoded, lambda row: f"event {row + 1} of a POST", stream, arrival_s)
+        self._taken += len(posts)
+        self._release(posts)
+        return True
+
+    def clocks(self) -> tuple[list[Clock], list[Clock]]:
+        streams = self._streams.values()
+        return [own.clock for own in streams if not own.idle], [s.clock for s in streams if s.idle]
+
+    def position(self) -> Any:
+        self._saving = self._taken
+        streams = {route: stream.state() for route, stream in self._streams.items()}
+        return {"taken": self._taken, "streams": streams}
+
+    def resume(self, position: Any) -> None:
+        self._taken = position["taken"]
+        for route, state in position["streams"].items():
+            self._streams[route].restore(state)
+
+    def can_start_over(self) -> bool:
+        return not self._taken
+
+    def saved(self) -> None:
+        with self._disk_lock, explained(self._path):
+            self._db.execute("DELETE FROM posts WHERE number <= ?", (self._saving,))
+
+    def health(self) -> Iterator[Sample]:
+        yield Sample("input_queue_events", self._waiting_events)
+
+    def close(self) -> None:
+        with self._disk_lock:
+            self._db.close()

@@ -1,0 +1,73 @@
+"""Decoding a large JSON file in a second process, since parsing JSON holds the GIL throughout."""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rocstream.batch import Decoded
+from rocstream.decode.errors import InputError
+from rocstream.decode.fields import Fields
+from rocstream.decode.files import JSON_NAME, read_file
+
+# A smaller file is read in less time than a process takes to start.
+_LEAST_BYTES = 32 << 20
+
+
+def worth_a_process(path: Path) -> bool:
+    large = path.stat().st_size >= _LEAST_BYTES
+    return bool(large and JSON_NAME.search(path.name) and (os.cpu_count() or 1) > 1)
+
+
+def read_in_process(
+    path: Path, fields: Fields, *, skip: int, progress: Callable[[float], None]
+) -> Iterator[Decoded]:
+    """As `read_file`. The process gets no signal meant for us, and ends when its pipe breaks."""
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,
+    ) as child:
+        assert child.stdin and child.stdout
+        try:
+            pickle.dump((path, fields, skip), child.stdin)
+            child.stdin.flush()
+            while message := pickle.load(child.stdout):
+                if isinstance(message, InputError):
+                    raise message
+                decoded, fraction = message
+                progress(fraction)
+                yield decoded
+        except (EOFError, pickle.UnpicklingError):
+            raise InputError(f"{path}: the process that was reading it has died") from None
+        finally:
+            child.kill()
+
+
+def _serve_parent() -> None:
+    def send(message: object) -> None:
+        pickle.dump(message, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+        sys.stdout.buffer.flush()
+
+    logging.basicConfig(format="rocstream: %(message)s")
+    path, fields, skip = pickle.load(sys.stdin.buffer)
+    fractions = [0.0]
+    try:
+        for decoded in read_file(path, fields, skip=skip, progress=fractions.append):
+            send((decoded, fractions[-1]))
+            del fractions[:-1]
+    except InputError as error:
+        send(error)
+    send(None)
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, EOFError):
+        _serve_parent()
+    os._exit(0)  # with no attempt to flush a broken pipe

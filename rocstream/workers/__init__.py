@@ -1,0 +1,1 @@
+"""``rocstream reduce``: workers fold events into summaries, which a server merges."""

@@ -1,0 +1,301 @@
+import http.client
+import json
+import math
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rocstream.commands import demo, posts
+from rocstream.commands.http import RefusedError, Request
+from rocstream.commands.options import Settings
+from rocstream.decode.messages import MessageDecoder
+from rocstream.sources.inbox import Inbox
+from tests.serving import Service, json_lines, run
+from tests.streams import NOON, auc_of, precision_of, stream, write_lines
+from tests.support import eventually, shared_file
+
+GOOD = [{"label": 0, "score": 0.1}, {"label": 1, "score": 0.9}]
+
+
+def test_real_data_agrees_with_scikit_learn(tmp_path):
+    path = shared_file("elec2_events.csv.gz")
+    events = pd.read_csv(path, parse_dates=["timestamp"])
+    options = (
+        "--score=score_logreg",
+        "--score=score_gbm",
+        "--by=segment",
+        "--window=1344",
+        "--window=28d",
+    )
+    with Service(tmp_path, "serve", path, *options) as service:
+        found = service.wait_for("/readyz").metrics()
+    assert found.value("events_total") == 38_516
+    for model in ("score_logreg", "score_gbm"):
+        recent = events.tail(int(found.value("window_events", model=model, window="28d")))
+        assert 27 * 48 < len(recent) <= 28 * 48
+        for segment in (None, "weekday", "weekend"):
+            prefix, labels = ("segment_", {"segment": segment}) if segment else ("", {})
+            of_segment = events.segment == segment if segment else events.id > 0
+            for window, rows in (
+                ("1344", events[of_segment].tail(1344)),
+                ("28d", recent.loc[of_segment]),
+            ):
+                own = labels | {"model": model, "window": window}
+                assert found.value(prefix + "roc_auc", **own) == auc_of(rows, model)
+                assert found.value(prefix + "average_precision", **own) == precision_of(rows, model)
+                assert found.value(prefix + "window_positives", **own) == rows.label.sum()
+        newest = events.timestamp.max().timestamp()
+        assert found.value("last_event_timestamp_seconds", model=model) == newest
+    assert not any(map(math.isnan, found.values()))
+
+
+def test_standard_input_shows_events_as_they_come(tmp_path):
+    with Service(tmp_path, "serve", "-", stdin=subprocess.PIPE) as service:
+        assert service.metrics().value("events_total") == 0
+        for count, event in enumerate([*GOOD, "junk", GOOD[0]], 1):
+            service.process.stdin.write(json_lines([event]))
+            service.process.stdin.flush()
+            found = service.metrics_after(count)
+        assert (found.value("roc_auc", window="1h"), found.value("window_events", window="1h")) == (
+            1,
+            3,
+        )
+        assert service.stop() == 0
+        service.process.stdin.close()
+
+
+def test_a_file_with_nothing_usable_fails_with_the_cause(tmp_path):
+    (tmp_path / "events.csv").write_text("label,score\nfraud,.9\nok,.2\n")
+    result = run("serve", "events.csv", "--listen=0", cwd=tmp_path)
+    assert result.returncode == 1
+    assert "no event is usable" in result.stderr and "--pos-label" in result.stderr
+    with Service(tmp_path, "serve", "events.csv", "--pos-label=fraud") as service:
+        assert service.metrics_after(2).value("roc_auc", window="1h") == 1
+
+
+class TestPosting:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def service(cls, tmp_path_factory):
+        with Service(
+            tmp_path_factory.mktemp("http"), "serve", "--max-body-mb=1", "--window=1h"
+        ) as service:
+            yield service.wait_for("/readyz")
+
+    def counted(self, service, model, events):
+        return service.metrics_when(
+            lambda found: found.value("window_events", model=model) == events
+        )
+
+    def test_an_object_an_array_and_lines(self, service):
+        events = [event | {"model": "forms"} for event in GOOD]
+        for body in (
+            json.dumps(events[0], indent=2).encode(),
+            json.dumps(events).encode(),
+            json_lines(events),
+        ):
+            assert service.request("/events", body)[0] == 200
+        assert self.counted(service, "forms", 5).value("roc_auc", model="forms") == 1
+
+    def test_the_reply_says_which_event_was_bad_and_why(self, service):
+        events = [
+            GOOD[0],
+            {"label": 1, "score": math.nan},
+            GOOD[1] | {"timestamp": "2999-01-01"},
+            GOOD[1],
+        ]
+        status, reply = service.post(event | {"model": "mixed"} for event in events)
+        assert (status, reply["accepted"], reply["rejected"]) == (200, 2, 2)
+        assert [(own["index"], own["reason"]) for own in reply["errors"]] == [
+            (1, "bad_score"),
+            (2, "future_time"),
+        ]
+        assert (
+            self.counted(service, "mixed", 2).value("rejected_events_total", reason="future_time")
+            == 1
+        )
+
+    def test_a_wrong_field_name_gets_the_fields_found(self, service):
+        status, reply = service.post([{"label": 1, "proba": 0.5}])
+        assert status == 400 and "'proba'" in reply["errors"][0]["message"]
+        assert service.request("/events", b"\xff{{{")[0] == 400
+
+    def test_many_senders_at_once(self, service):
+        with ThreadPoolExecutor(24) as pool:
+            replies = list(pool.map(service.post, [[GOOD[0] | {"model": "crowd"}]] * 200))
+        assert {status for status, _ in replies} == {200}
+        self.counted(service, "crowd", 200)
+
+    def test_a_chunked_body_on_a_kept_connection(self, service):
+        connection = http.client.HTTPConnection("127.0.0.1", service.port)
+        body = json_lines([GOOD[0] | {"model": "chunks"}] * 3)
+        for _ in range(2):
+            connection.request("POST", "/events", iter([body[:20], body[20:]]))
+            assert json.load(connection.getresponse())["accepted"] == 3
+        connection.close()
+
+    @pytest.mark.parametrize(
+        "body", [b" " * 20_000_000, [b" " * 600_000] * 2], ids=["whole", "chunked"]
+    )
+    def test_a_body_over_the_limit(self, service, body):
+        status, text = service.request("/events", body)
+        assert status == 413 and "--max-body-mb" in text
+
+    @pytest.mark.parametrize(
+        ("path", "body", "headers", "status"),
+        [
+            ("/events", b"{}", {"Content-Length": str(10**12)}, 413),
+            ("/events", b"{}", {"Content-Length": "-1"}, 400),
+            ("/events", b"{}", {"Content-Encoding": "gzip"}, 415),
+            ("/events", b"{}", {"Origin": "https://example.org"}, 403),
+            ("/events", None, {}, 405),
+            ("/metrics", b"{}", {}, 405),
+            ("/nowhere", None, {}, 404),
+            ("/reference/reset?model=absent", b"", {}, 404),
+            ("/reference/reset?model=", b"", {}, 404),
+            ("/reference/reset?modle=forms", b"", {}, 400),
+        ],
+    )
+    def test_other_refusals(self, service, path, body, headers, status):
+        assert service.request(path, body, headers)[0] == status
+
+    def test_its_port_is_its_own(self, service, tmp_path):
+        result = run("serve", f"--listen={service.port}", cwd=tmp_path)
+        assert result.returncode == 1 and "cannot listen on 127.0.0.1" in result.stderr
+
+
+def test_a_full_queue_answers_429_and_takes_nothing():
+    inbox = Inbox(None, max_events=3)
+    route, request = (
+        posts.event_routes(Settings(), inbox)["/events"],
+        Request("/events", {}, json_lines(GOOD)),
+    )
+    assert [route(request).status for _ in range(2)] == [200, 200]
+    with pytest.raises(RefusedError) as refusal:
+        route(request)
+    assert (refusal.value.reply.status, refusal.value.reply.headers) == (
+        429,
+        (("Retry-After", "1"),),
+    )
+    assert next(inbox.health()).value == 4
+    inbox.close()
+
+
+class TestTokens:
+    def test_posting_beyond_loopback_needs_one(self, tmp_path):
+        result = run("serve", "--listen=0.0.0.0:0", cwd=tmp_path)
+        assert result.returncode == 1 and "ROCSTREAM_TOKEN" in result.stderr
+
+    def test_without_one_a_public_server_takes_no_posts(self, tmp_path):
+        path = write_lines(stream(10), tmp_path / "events.jsonl")
+        with Service(tmp_path, "serve", path, host="0.0.0.0") as service:
+            assert [service.post(GOOD, path)[0] for path in ("/events", "/reference/reset")] == [
+                403,
+                403,
+            ]
+
+    def test_it_guards_events_and_the_reset_and_is_never_shown(self, tmp_path):
+        (tmp_path / "token").write_text("open-sesame\n")
+        events = stream(30_000, degraded=(0.5, 1)).to_dict("records")
+        with Service(tmp_path, "serve", "--token-file=token", host="0.0.0.0") as service:
+            right = {"Authorization": "Bearer open-sesame"}
+            for path in ("/events", "/reference/reset"):
+                for wrong in ({}, {"Authorization": "Bearer open"}, {"Authorization": "Bearer é"}):
+                    assert service.post(GOOD, path, wrong)[0] == 401
+            assert service.post(events, headers=right)[0] == 200
+            assert service.metrics_after(30_000).value("drift", kind="roc_auc") == 1
+            assert service.post([], "/reference/reset", right) == (200, {"series_reset": 1})
+            found = service.metrics()
+            assert [
+                found.value(name, kind="roc_auc") for name in ("drift", "drift_warming_up")
+            ] == [0, 1]
+            assert (
+                "sesame"
+                not in service.log + service.request("/metrics")[1] + service.request("/")[1]
+            )
+
+
+class TestJoining:
+    @pytest.mark.parametrize("routes", [("/predictions", "/labels"), ("/events", "/events")])
+    def test_either_side_may_come_first(self, tmp_path, routes):
+        events = stream(1000)
+        predictions = events.drop(columns="label").to_dict("records")
+        labels = (
+            events[["id", "label"]]
+            .astype(str)
+            .assign(timestamp=events.timestamp + 5)
+            .to_dict("records")
+        )
+        with Service(tmp_path, "serve", "--id=id", "--window=1h") as service:
+            for rows, route in (
+                (labels[:300], routes[1]),
+                (predictions, routes[0]),
+                (labels[200:900], routes[1]),
+            ):
+                assert service.post(rows, route)[0] == 200
+            found = service.metrics_after(2000)
+        assert found.value("roc_auc") == auc_of(events[:900])
+        assert (found.value("pending_predictions"), found.value("join_labelled_ratio")) == (
+            100,
+            0.9,
+        )
+        assert found.value("join_repeats_total", side="label") == 100
+        assert [found.value("label_delay_seconds_bucket", le=le) for le in ("1.0", "10.0")] == [
+            0,
+            900,
+        ]
+
+    @pytest.mark.parametrize("routes", [("/predictions", "/labels"), ("/events", "/events")])
+    def test_a_shuffled_backlog_of_one_side_loses_no_match(self, tmp_path, routes):
+        events = stream(1000, per_second=0.001).sample(frac=1, random_state=0)
+        with Service(tmp_path, "serve", "--id=id", "--window=all", "--label-wait=1h") as service:
+            service.post(events.drop(columns="label").to_dict("records"), routes[0])
+            service.metrics_after(1000)
+            for labels in (events[500:], events[:500]):
+                service.post(labels[["id", "label", "timestamp"]].to_dict("records"), routes[1])
+            assert service.metrics_after(2000).value("roc_auc") == auc_of(events)
+
+    def test_with_no_times_drift_goes_by_count(self, tmp_path):
+        events = stream(30_000, degraded=(0.5, 1))
+        with Service(tmp_path, "serve", "--id=id") as service:
+            service.post(events[["id", "score"]].to_dict("records"))
+            service.post(events[["id", "label"]].to_dict("records"))
+            assert service.metrics_after(60_000).value("drift", kind="roc_auc") == 1
+
+    def test_with_no_times_the_wall_clock_ends_the_wait(self, tmp_path):
+        options = "--id=id", "--window=1h", "--label-wait=3s", "--no-label-is-negative"
+        with Service(tmp_path, "serve", *options) as service:
+            service.post([{"id": 1, "score": 0.9}, {"id": 2, "score": 0.2}, {"id": 1, "label": 1}])
+            found = service.metrics_when(lambda found: found.value("window_events"))
+        assert [
+            found.value(name) for name in ("window_events", "roc_auc", "join_expired_total")
+        ] == [2, 1, 1]
+
+
+def test_the_demo_says_that_it_is_simulated_and_leaves_nothing_behind(tmp_path):
+    with Service(tmp_path, "demo") as service:
+        found = service.metrics_when(
+            lambda found: found.value("roc_auc", model="champion", window="5m")
+        )
+        assert found.value("roc_auc", model="champion", window="5m") > 0.88
+        assert "Simulated" in service.log
+        eventually(lambda: service.metrics().value("events_total") > found.value("events_total"))
+        assert service.stop() == 0
+    assert [path.suffix for path in tmp_path.iterdir()] == [".log"]
+
+
+def test_the_demo_degrades_and_recovers_within_two_minutes(tmp_path):
+    lines = demo.simulate(np.random.default_rng(0), NOON, -demo.HISTORY_S, 110)
+    assert not MessageDecoder(demo.demo_settings(Settings()).event_fields()).lines(lines).rejections
+    (tmp_path / "demo.jsonl").write_bytes(lines)
+    options = "--label=fraud", "--score=champion", "--score=challenger", "--json"
+    champion, challenger = json.loads(run("report", tmp_path / "demo.jsonl", *options).stdout)[
+        "series"
+    ]
+    (episode,) = (own for own in champion["drift"] if own["kind"] == "roc_auc")
+    assert "2024-05-01T12:00:1" < episode["start_time"] < "2024-05-01T12:00:3"
+    assert episode["end_time"] < "2024-05-01T12:01:2"
+    assert challenger["drift"] == []
