@@ -3,8 +3,8 @@
 import itertools
 from pathlib import Path
 
-from rocstream.commands.options import OPTIONS, flag
 from rocstream import metrics
+from rocstream.commands.options import OPTIONS, flag
 
 MARK = "<!-- The rest of this page is written by docs/tables.py. -->\n"
 

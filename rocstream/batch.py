@@ -1,7 +1,7 @@
 """The one form in which events travel: columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,6 +13,10 @@ from rocstream.arrays import Bools, Floats, Ints, Keys
 NO_LABEL = -1
 NO_NAME = ""
 """The model or segment of an event that names none."""
+NO_SEGMENT = "(none)"
+"""The segment of an event that lacks the field by which events are segmented."""
+VERSION_FIELD = "model_version"
+"""The key of `Batch.by_each` that holds versions, whatever the events call that field."""
 
 Reason = Literal[
     "malformed",
@@ -66,44 +70,60 @@ class Batch:
     weight: Floats | None = None
     model: Names | None = None
     segment: Names | None = None
+    """The value of the ``--by`` field, or the combination of several."""
     id: Keys | None = None
     """A 64-bit digest of the id that joins a prediction to its label."""
     row: Ints | None = None
     """The event's place in what was decoded, from 0. A source may renumber it to be unique."""
     stamp: Floats | None = None
     """The event's place in event time, from `Clock.stamp`. Set by sources of several streams."""
+    by_each: Mapping[str, Names] = field(default_factory=dict)
+    """The value of each field that makes segments by itself. `NO_NAME` makes none."""
+    predicted: Floats | None = None
+    """For a pair from the label join, whose `time` is its completion, the prediction's time."""
 
     def __len__(self) -> int:
         return len(self.label)
 
     def take(self, rows: Ints | Bools | slice) -> "Batch":
         def part(column: Any) -> Any:
-            return column.take(rows) if isinstance(column, Names) else column[..., rows]
+            if isinstance(column, np.ndarray):
+                return column[..., rows]
+            return None if column is None else column.take(rows)
 
-        columns = (getattr(self, field.name) for field in fields(self))
-        return Batch(*(None if column is None else part(column) for column in columns))  # type: ignore[arg-type]
+        by_each = {name: column.take(rows) for name, column in self.by_each.items()}
+        return Batch(**{name: part(getattr(self, name)) for name in _COLUMNS}, by_each=by_each)
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
         if len(parts) == 1:
             return parts[0]
-        joined: dict[str, Any] = {}
-        for field in fields(Batch):
-            columns = [getattr(part, field.name) for part in parts]
-            if any(column is not None for column in columns):
-                columns = [
-                    _absent(field.name, len(part)) if column is None else column
-                    for part, column in zip(parts, columns, strict=True)
-                ]
-                named = isinstance(columns[0], Names)
-                joined[field.name] = Names.concatenate(columns) if named else np.hstack(columns)
-        return Batch(**joined)
+
+        def joined(name: str, columns: list[Any]) -> Any:
+            if all(column is None for column in columns):
+                return None
+            columns = [
+                _absent(name, len(part)) if column is None else column
+                for part, column in zip(parts, columns, strict=True)
+            ]
+            return (Names.concatenate if isinstance(columns[0], Names) else np.hstack)(columns)
+
+        by_each = {
+            name: joined("segment", [part.by_each.get(name) for part in parts])
+            for name in dict.fromkeys(name for part in parts for name in part.by_each)
+        }
+        columns = {name: joined(name, [getattr(part, name) for part in parts]) for name in _COLUMNS}
+        return Batch(**columns, by_each=by_each)
 
 
-def _absent(field: str, size: int) -> Any:
-    if field in ("model", "segment"):
+_COLUMNS = [column.name for column in fields(Batch) if column.name != "by_each"]
+
+
+def _absent(name: str, size: int) -> Any:
+    """What a column holds for the events of a batch that lacks it."""
+    if name in ("model", "segment"):
         return Names(np.zeros(size, dtype=np.int32), [NO_NAME])
-    return np.full(size, {"time": np.nan, "stamp": np.nan, "weight": 1.0, "row": 0}[field])
+    return np.full(size, {"weight": 1.0, "row": 0}.get(name, np.nan))
 
 
 class Rejection(NamedTuple):
@@ -140,20 +160,22 @@ class Decoded(NamedTuple):
 
 def batch_state(batch: Batch) -> dict[str, Any]:
     """Plain data for `rocstream.packing`, without the names that no event uses."""
-    state = {}
-    for field in fields(batch):
-        column = getattr(batch, field.name)
-        if isinstance(column, Names):
-            used, codes = np.unique(column.codes, return_inverse=True)
-            column = [codes.astype(np.int32), [column.names[code] for code in used.tolist()]]
-        if column is not None:
-            state[field.name] = column
-    return state
+
+    def plain(column: Any) -> Any:
+        if not isinstance(column, Names):
+            return column
+        used, codes = np.unique(column.codes, return_inverse=True)
+        return [codes.astype(np.int32), [column.names[code] for code in used.tolist()]]
+
+    state = {name: plain(getattr(batch, name)) for name in _COLUMNS}
+    state["by_each"] = {name: plain(column) for name, column in batch.by_each.items()} or None
+    return {name: column for name, column in state.items() if column is not None}
 
 
 def batch_from_state(state: dict[str, Any]) -> Batch:
-    columns: dict[str, Any] = {
-        name: Names(*column) if isinstance(column, list) else column
-        for name, column in state.items()
-    }
-    return Batch(**columns)
+    def column(plain: Any) -> Any:
+        if isinstance(plain, dict):
+            return {name: Names(*names) for name, names in plain.items()}
+        return Names(*plain) if isinstance(plain, list) else plain
+
+    return Batch(**{name: column(plain) for name, plain in state.items()})

@@ -169,6 +169,11 @@ CURVES = {
 STREAM = {
     "events_total": Metric("Events read, good and bad.", (), "counter"),
     "rejected_events_total": Metric("Events skipped as bad.", ("reason",), "counter"),
+    "misdated_events_total": Metric(
+        "Events whose time was missing, or far ahead of or behind that of their neighbours.",
+        ("reason",),
+        "counter",
+    ),
     "overflow_events_total": Metric(
         "Events that found no room for their segment, or model, under the cap on series.",
         ("level",),

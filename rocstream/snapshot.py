@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from rocstream.drift.results import DriftStatus
+from rocstream.drift.results import DriftStatus, Incident
 from rocstream.scores import thresholds
 from rocstream.scores.bins import Bins
 from rocstream.scores.calibration import are_probabilities
@@ -23,9 +23,11 @@ class SeriesKey(NamedTuple):
     model: str
     segment: str | None = None
     class_name: str | None = None
+    field: str | None = None
+    """The ``--by-each`` field that the segment is a value of, or ``model_version``."""
 
     def __str__(self) -> str:
-        parts = zip(("model", "segment", "class"), self, strict=True)
+        parts = zip(("model", self.field or "segment", "class"), self, strict=False)
         return ", ".join(f"{part} {name!r}" for part, name in parts if name is not None)
 
 
@@ -105,14 +107,27 @@ class Snapshot:
     """How many of them were skipped, in whole or in part, by reason."""
     overflow: Mapping[str, int] = field(default_factory=dict)
     """How many found no room for their ``segment``, or for their ``model``, under the cap."""
+    misdated: Mapping[str, int] = field(default_factory=dict)
+    """How many had a time that was ``missing``, or far ``ahead`` of or ``behind`` the others'."""
+    incidents: tuple[Incident, ...] = ()
+    """Of every model, open and ended, in the order of their alarms."""
     window_end: float | None = None
     """The time of the newest labelled event, at which time windows end."""
 
     def find(
-        self, model: str | None = None, segment: str | None = None, class_name: str | None = None
+        self,
+        model: str | None = None,
+        segment: str | None = None,
+        class_name: str | None = None,
+        field: str | None = None,
     ) -> SeriesResult:
-        """The series with this key. With no model, that of the first model."""
+        """The series with this key. With no model, that of the first model.
+
+        `field` is needed only where several fields have a segment of this name.
+        """
         for series in self.series:
-            if model in (None, series.key.model) and series.key[1:] == (segment, class_name):
+            key = series.key
+            named = (key.segment, key.class_name) == (segment, class_name)
+            if named and model in (None, key.model) and field in (None, key.field):
                 return series
-        raise KeyError(f"no series for {SeriesKey(model or 'any', segment, class_name)}")
+        raise KeyError(f"no series for {SeriesKey(model or 'any', segment, class_name, field)}")

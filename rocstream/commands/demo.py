@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from rocstream.arrays import Floats
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.commands.serve import serve
 from rocstream.decode.messages import MessageDecoder
@@ -35,7 +36,7 @@ _TICK_S = 0.2
 
 def demo(settings: Settings) -> None:
     settings = demo_settings(settings)
-    decoder = MessageDecoder(settings.event_fields())
+    decoder = MessageDecoder(event_fields(settings))
     log.info(NOTE)
     source = Reader("demo", "the simulation", lambda: map(decoder.lines, _live()), live=True)
     serve(settings, [source], NOTE)

@@ -1,13 +1,12 @@
 """Every option of the commands, once: its name, help, default and the commands that take it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rocstream.batch import NO_NAME
+from rocstream.batch import NO_NAME, VERSION_FIELD
 from rocstream.commands import values
-from rocstream.decode.fields import Fields
 from rocstream.drift.settings import METHODS, DriftSettings
 from rocstream.eventtime.times import MAX_FUTURE_S, duration_s
 from rocstream.monitor.routing import Layout
@@ -16,7 +15,6 @@ from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
 
 DEFAULT_LABEL_WAIT = "7d"
-_REPORT_MAX_FUTURE_S = 10 * 365 * 86_400.0
 
 
 class Option(NamedTuple):
@@ -68,6 +66,9 @@ class Settings:
     )
     label: str = _event("label", "FIELD", "the true label")
     pos_label: str | None = _event(None, "LABEL", "the positive label, unless it is 1 or true")
+    neg_label: tuple[str, ...] = _event(
+        (), "LABEL", "a negative label, or '*' for every other label; repeatable"
+    )
     classes: tuple[str, ...] = _event((), "A,B,C", "the classes of a multiclass model")
     time: str = _event(
         "timestamp", "FIELD", "the event time: ISO 8601 or epoch s, ms, us or ns; '' for none"
@@ -82,8 +83,14 @@ class Settings:
         values.decimal_mark,
         only=("report", "serve"),
     )
+    time_zone: str = _event(
+        "UTC", "ZONE", "the zone of times that name none, such as Europe/Berlin"
+    )
+    encoding: str = _event("UTF-8", "NAME", "the encoding of text files", only=("report", "serve"))
     model: str = _event("model", "FIELD", "the model's name")
+    model_version: str = _event(VERSION_FIELD, "FIELD", "the model's version, if events have one")
     by: tuple[str, ...] = _event((), "FIELD", "also report by this field; repeat to combine fields")
+    by_each: tuple[str, ...] = _event((), "FIELD", "also report by this field alone; repeatable")
     weight: str | None = _event(None, "FIELD", "the event's weight")
     max_future: float = _event(
         MAX_FUTURE_S,
@@ -160,6 +167,8 @@ class Settings:
     id: str | None = _join(None, "FIELD", "join predictions to labels by this field")
     labels: Path | None = _join(None, "FILE", "read the labels from this file", Path)
     label_topic: str | None = _join(None, "TOPIC", "read the labels from this topic", only=_SERVE)
+    label_id: str | None = _join(None, "FIELD", "the id in a label", shown="as --id")
+    label_time: str | None = _join(None, "FIELD", "the time in a label", shown="as --time")
     label_wait: float | None = _join(
         None,
         "DURATION",
@@ -179,6 +188,12 @@ class Settings:
         values.address,
         only=("serve", "reduce", "demo"),
         shown="127.0.0.1:18762",
+    )
+    allow_host: tuple[str, ...] = _service(
+        (),
+        "HOST",
+        "on loopback, also answer requests for this host name; repeatable",
+        only=("serve", "reduce", "demo"),
     )
     token_file: Path | None = _service(
         None, "FILE", "the bearer token for POST requests; or set ROCSTREAM_TOKEN", Path
@@ -205,6 +220,10 @@ class Settings:
     )
     dead_letter_topic: str | None = _kafka(None, "TOPIC", "copy bad records to this topic")
 
+    period: str | None = _report(None, "PERIOD", "also report each hour, day, week or month")
+    require: tuple[str, ...] = _report(
+        (), "CONDITION", "exit with status 3 unless every model meets this, such as roc_auc>=0.85"
+    )
     json: bool = _report(False, None, "print JSON instead of tables")
     html: Path | None = _report(None, "PATH", "also write a page that opens offline", Path)
 
@@ -215,6 +234,8 @@ class Settings:
             ("label_topic", "id"),
             ("label_topic", "topic"),
             ("label_wait", "id"),
+            ("label_id", "id"),
+            ("label_time", "id"),
             ("no_label_is_negative", "id"),
             ("topic", "kafka"),
             ("summary_topic", "kafka"),
@@ -241,37 +262,6 @@ class Settings:
             raise ValueError("--score names the same field twice")
         if self.classes and len(self.score) not in (0, 1, len(self.classes)):
             raise ValueError("with --classes, give one --score, or one for each class")
-
-    def event_fields(self, live: bool = True) -> Fields:
-        """Only a `live` stream is held closely to the wall clock."""
-        optional = self.unlabelled or self.reference is not None
-        apart = self.labels or self.label_topic
-        return Fields(
-            scores=self._in_class_order(self.score) or ("score",),
-            label=self.label,
-            time=self.time,
-            model=self.model,
-            weight=self.weight,
-            by=self.by,
-            id=self.id,
-            pos_label=self.pos_label,
-            classes=self.classes,
-            time_format=self.time_format,
-            decimal=self.decimal,
-            expects="either" if self.id and not apart else "score" if optional or apart else "both",
-            max_future_s=self.max_future if live else _REPORT_MAX_FUTURE_S,
-        )
-
-    def _in_class_order(self, scores: tuple[str, ...]) -> tuple[str, ...]:
-        """Fields that are named after the classes belong to those, in whatever order they come."""
-        named = {name.rpartition(".")[2]: name for name in scores}
-        return (
-            tuple(map(named.__getitem__, self.classes)) if {*named} == {*self.classes} else scores
-        )
-
-    def label_fields(self, live: bool = True) -> Fields:
-        """The fields of a label that arrives apart from its prediction."""
-        return replace(self.event_fields(live), expects="label", weight=None, by=(), model="model")
 
     def layout(self) -> Layout:
         name = self.score[0] if len(self.score) == 1 else "score"

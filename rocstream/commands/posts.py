@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from http import HTTPStatus
 
+from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.http import RefusedError, Reply, Request, Route
 from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
@@ -30,12 +31,12 @@ def read_token(settings: Settings) -> str | None:
 
 
 def event_routes(settings: Settings, inbox: Inbox) -> dict[str, Route]:
-    fields = {"/events": settings.event_fields()}
+    fields = {"/events": event_fields(settings)}
     if settings.id:
         fields = {
             "/events": replace(fields["/events"], expects="either"),
             "/predictions": replace(fields["/events"], expects="score"),
-            "/labels": settings.label_fields(),
+            "/labels": label_fields(settings),
         }
     return {path: _event_route(own, inbox) for path, own in fields.items()}
 

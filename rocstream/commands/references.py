@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -31,7 +32,7 @@ def load_reference(settings: Settings) -> Reference | None:
 
 def _from_events(path: Path, settings: Settings) -> Reference:
     """A reference needs no times, ids or segments, and with no model field it serves any model."""
-    fields = replace(settings.event_fields(live=False), expects="both", id=None, time=Fields.time)
+    fields = replace(event_fields(settings, live=False), expects="both", id=None, time=Fields.time)
     try:
         return _count(path, fields, settings)
     except InputError:

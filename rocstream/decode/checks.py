@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocstream.arrays import Floats
-from rocstream.batch import NO_LABEL, NO_NAME, Batch, Decoded, Names, Reason, Rejection
+from rocstream.batch import NO_LABEL, NO_NAME, NO_SEGMENT, Batch, Decoded, Names, Reason, Rejection
 from rocstream.decode.columns import Column, ListColumn, RawEvents, each_distinct, fill_in
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -23,9 +23,6 @@ from rocstream.scores import inputs
 from rocstream.scores.inputs import MissingLabelError
 
 log = logging.getLogger("rocstream")
-
-NO_SEGMENT = "(none)"
-"""The value of a `by` field that an event lacks."""
 
 # Listing an event's fields means parsing it again, so only a batch's first few do.
 _MOST_LISTINGS = 20

@@ -1,5 +1,6 @@
 """What drift detection reports."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -76,6 +77,8 @@ class KindStatus:
     """The recent value less the reference. For `score`, the KS distance between them."""
     episodes: int
     """How many have ever begun."""
+    usual: tuple[float, float] = (math.nan, math.nan)
+    """The range in which the recent value usually lies at this hour and weekday."""
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,38 @@ class DriftStatus:
     psi: float
     ks: float
     episodes: tuple[Episode, ...]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A segment or version that explains an incident, with the measure that fell there."""
+
+    field: str | None
+    """None for a segment of ``--by``."""
+    segment: str
+    usual: float
+    current: float
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One thing gone wrong with a model. Times are epoch seconds, or None if events have none."""
+
+    model: str
+    kinds: tuple[str, ...]
+    began_time: float | None
+    """The estimated start, on the predictions' clock."""
+    alarm_time: float | None
+    end_time: float | None
+    ended: Literal["recovered", "accepted", "retired"] | None
+    """None while it is open."""
+    causes: tuple[Cause, ...]
+    """Empty when the fault is everywhere."""
+    size: float
+    """The mean change in the measure of its first kind, while it lasted."""
+    summary: str
+    began_event: int
+    alarm_event: int
+    end_event: int | None
+    confirmed: bool = True
+    """False while it rests on scores alone, because the labels have not come."""

@@ -58,7 +58,7 @@ class Contests:
         self._pairs = {names: pair for names, pair in self._pairs.items() if model not in names}
 
     def results(self, series: Sequence[SeriesResult], now: float) -> tuple[ComparisonResult, ...]:
-        models = {result.key.model: result for result in series if result.key[1:] == (None, None)}
+        models = {result.key.model: result for result in series if not any(result.key[1:])}
         if len(models) < 2:
             return ()
         overall = self._settings.champion or next(iter(models))

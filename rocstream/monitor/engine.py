@@ -267,9 +267,10 @@ class Engine:
             self._labelled_clock = Clock(*own["labelled_clock"])
             if own["watermark"] is not None:
                 self.advance(own["watermark"])
-            for key in map(SeriesKey._make, own["series"]):
+            for saved in own["series"]:
+                key = SeriesKey(*saved)
                 if segments or key.segment is None:
-                    self._create(key).restore(state["series"][json.dumps(key)])
+                    self._create(key).restore(state["series"][json.dumps(saved)])
             self._contests.restore(state.get("contests", {}))
 
         unpack("monitor", state["own"], restore_own)

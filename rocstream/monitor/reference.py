@@ -44,7 +44,13 @@ class Reference:
 
     def to_bytes(self) -> bytes:
         """A versioned record, which ``--reference`` reads from a file."""
-        return pack("reference", [(*key, bins.state()) for key, bins in self.histograms.items()])
+        return pack(
+            "reference",
+            [
+                (*(key if key.field else key[:3]), bins.state())
+                for key, bins in self.histograms.items()
+            ],
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Reference":

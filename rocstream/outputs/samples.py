@@ -26,7 +26,7 @@ class Sampler:
         self._held: dict[tuple[SeriesResult, bool], list[Sample]] = {}
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
-        models = [series for series in snapshot.series if series.key[1:] == (None, None)]
+        models = [series for series in snapshot.series if not any(series.key[1:])]
         with_curves = set(models[:MAX_MODELS_WITH_CURVES])
         wanted = [(series, series in with_curves) for series in snapshot.series]
         held = self._held = {
@@ -121,6 +121,8 @@ def _stream_samples(snapshot: Snapshot) -> Iterator[Sample]:
     # A counter that starts absent would hide its first rise from `increase`.
     for reason in dict.fromkeys((*get_args(Reason), *snapshot.rejected)):
         yield Sample("rejected_events_total", snapshot.rejected.get(reason, 0), (reason,))
+    for reason in ("missing", "ahead", "behind"):
+        yield Sample("misdated_events_total", snapshot.misdated.get(reason, 0), (reason,))
     for level in ("model", "segment"):
         yield Sample("overflow_events_total", snapshot.overflow.get(level, 0), (level,))
     yield Sample("series", len(snapshot.series))

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import OPTIONS, Settings, flag
 from rocstream.metrics import Sample
 from rocstream.packing import FormatError, pack, unpack
@@ -85,7 +86,7 @@ class Checkpoints:
     def _describe(self) -> dict[str, Any]:
         settings = self._settings
         return {name: getattr(settings, name) for name in (*_FIXED, "by")} | {
-            "score": settings.event_fields().scores,
+            "score": event_fields(settings).scores,
             "input": _input(settings),
             "windows": [(window.name, window.key) for window in settings.monitor().windows],
             "rest": {name: str(getattr(settings, name)) for name in _RECOUNTED},

@@ -13,6 +13,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from rocstream.errors import UserError
+
 FORMAT = 1
 
 _APPLICATION_ID = int.from_bytes(b"ROCS")
@@ -26,7 +28,7 @@ Tree = dict[str, Any]
 Place = tuple[str, ...]
 
 
-class StateError(ValueError):
+class StateError(UserError):
     """The saved state cannot be used or written. It is left as it was."""
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rocstream.batch import Decoded
+from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.fields import Fields
 from rocstream.decode.files import read_file, read_stream
@@ -178,8 +179,8 @@ def file_readers(settings: Settings, live: bool, by_time: bool) -> list[Reader]:
     """The readers of FILE and of ``--labels``."""
     readers: list[Reader] = []
     for name, path, fields in (
-        ("labels", settings.labels, settings.label_fields(live)),
-        ("events", settings.file, settings.event_fields(live)),
+        ("labels", settings.labels, label_fields(settings, live)),
+        ("events", settings.file, event_fields(settings, live)),
     ):
         if path is None:
             continue

@@ -92,7 +92,7 @@ class Counting:
                 for column, key in enumerate(keys):
                     events, _ = self.layout.events(batch, column, within(rows, part))
                     if events.size:
-                        yield (*key, start_us), events
+                        yield (*key[:3], start_us), events
 
 
 def _waited(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -11,6 +11,7 @@ from typing import get_args
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.values import as_name
 from rocstream.eventtime.times import time_s
@@ -81,7 +82,7 @@ def evaluate(
         )
         if settings.classes:
             class_labels(settings.classes)
-        columns, reader = select(frame, settings.event_fields(live=False), timed=bool(period))
+        columns, reader = select(frame, event_fields(settings, live=False), timed=bool(period))
     except ValueError as error:
         raise ValueError(_with_keywords(str(error))) from None
     counting = Counting(reader, settings.layout(), period, budget)

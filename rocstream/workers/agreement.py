@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings, flag
 from rocstream.monitor.settings import PANE_BINS
 from rocstream.scores.bins import Budget
@@ -14,7 +15,7 @@ _SHORTEST_WINDOW_S = 10
 def agreed(settings: Settings) -> dict[str, Any]:
     """By the name of the option, as plain data."""
     given = {name: getattr(settings, name) for name in _SAME} | {
-        "score": settings.event_fields().scores,
+        "score": event_fields(settings).scores,
         "threshold": sorted({score for _, score in settings.threshold}),
         "max_bins": settings.max_bins or PANE_BINS,
     }

@@ -11,6 +11,7 @@ import numpy as np
 from confluent_kafka import Message
 
 from rocstream.batch import Rejection
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.eventtime.clock import Clock
 from rocstream.metrics import Sample
@@ -115,7 +116,7 @@ class Merger:
         self._agreed = agreed(settings)
         self._topics = sorted(set(settings.topic))
         self._layout, self._budget = settings.layout(), pane_budget(settings)
-        self._columns = settings.event_fields().score_rows
+        self._columns = event_fields(settings).score_rows
 
     def merge(self, pipeline: Pipeline, records: Sequence[Message]) -> None:
         engine, panes = pipeline.engine, []

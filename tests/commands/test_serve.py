@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from rocstream.commands import demo, posts
+from rocstream.commands.fields import event_fields
 from rocstream.commands.http import RefusedError, Request
 from rocstream.commands.options import Settings
 from rocstream.decode.messages import MessageDecoder
@@ -289,7 +290,7 @@ def test_the_demo_says_that_it_is_simulated_and_leaves_nothing_behind(tmp_path):
 
 def test_the_demo_degrades_and_recovers_within_two_minutes(tmp_path):
     lines = demo.simulate(np.random.default_rng(0), NOON, -demo.HISTORY_S, 110)
-    assert not MessageDecoder(demo.demo_settings(Settings()).event_fields()).lines(lines).rejections
+    assert not MessageDecoder(event_fields(demo.demo_settings(Settings()))).lines(lines).rejections
     (tmp_path / "demo.jsonl").write_bytes(lines)
     options = "--label=fraud", "--score=champion", "--score=challenger", "--json"
     champion, challenger = json.loads(run("report", tmp_path / "demo.jsonl", *options).stdout)[

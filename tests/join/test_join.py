@@ -8,13 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
-from tests.decode.test_join_rules import Row, batch_of, rows_of
 
 from rocstream import ScoreHistogram
 from rocstream.batch import Batch
 from rocstream.eventtime.clock import Clock
 from rocstream.join import LabelJoin, matching
 from rocstream.join.store import cache
+from tests.join.test_join_rules import Row, batch_of, rows_of
 
 
 def streams(rng, timed=True):

@@ -13,13 +13,14 @@ import pyarrow as pa
 import pytest
 
 from rocstream.batch import Batch, Names
+from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.eventtime.clock import Clock, watermark
 from rocstream.outputs.samples import Sampler
 from rocstream.packing import pack, unpack
 from rocstream.pipeline.loop import Pipeline
-from rocstream.workers import summaries
 from rocstream.windows.window_set import Window
+from rocstream.workers import summaries
 from rocstream.workers.agreement import agreed, pane_budget, refuse_unmergeable
 from rocstream.workers.folding import fold
 from rocstream.workers.merging import Inputs, Merger
@@ -39,7 +40,7 @@ def events(settings, size, seconds, seed=0, late_s=0):
     """One segment has most of them, and the model fails halfway."""
     rng = np.random.default_rng(seed)
     time = START_S + np.linspace(0, seconds, size, endpoint=False)
-    columns, classes = settings.event_fields().score_rows, len(settings.classes)
+    columns, classes = event_fields(settings).score_rows, len(settings.classes)
     label = rng.integers(classes or 2, size=size).astype(np.int16)
     hit = label == (np.arange(columns)[:, None] if classes else 1)
     scores = 1 / (1 + np.exp(-rng.normal(size=(columns, size)) - hit * (time < time[size // 2])))

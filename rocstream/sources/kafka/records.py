@@ -15,6 +15,7 @@ from confluent_kafka import Message
 
 from rocstream.arrays import Ints
 from rocstream.batch import Decoded, Rejection
+from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.messages import MessageDecoder
 from rocstream.eventtime.times import future_message
@@ -32,8 +33,8 @@ class EventReader:
     def __init__(self, settings: Settings) -> None:
         self.problem: str | None = None
         """Set while records wait for the registry."""
-        self._events = MessageDecoder(settings.event_fields())
-        self._labels = MessageDecoder(settings.label_fields())
+        self._events = MessageDecoder(event_fields(settings))
+        self._labels = MessageDecoder(label_fields(settings))
         self._label_topic, self._max_future_s = settings.label_topic, settings.max_future
         self._waiting: Records = {}
         self._retry_at = 0.0

@@ -3,6 +3,8 @@
 A record is ``ROCS``, a version byte, a CRC-32 of the body, and the body: MessagePack holding the
 record's kind and plain data. An array is an extension value: a type byte, the number of
 dimensions, each dimension as 32 bits, and the elements, all little-endian.
+
+Each kind of record has its own version. `upgrades` brings older ones up to date as they are read.
 """
 
 import struct
@@ -14,7 +16,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-VERSION = 1
+from rocstream.errors import UserError
+from rocstream.packing.upgrades import STEPS
+
 MAGIC = b"ROCS"
 
 T = TypeVar("T")
@@ -23,14 +27,23 @@ _HEADER = struct.Struct("<4sBI")
 _DTYPES = [np.dtype(name) for name in "? i1 <i2 <i4 <i8 u1 <u2 <u4 <u8 <f4 <f8".split()]  # noqa: SIM905
 
 
-class FormatError(ValueError):
+class FormatError(UserError):
     """Bytes that are damaged, of another kind, or from a newer release."""
+
+
+class NewerFormatError(FormatError):
+    """A sound record that only a later release can read."""
+
+
+def version_of(kind: str) -> int:
+    """The version in which this release writes a kind of record."""
+    return 1 + len(STEPS.get(kind, ()))
 
 
 def pack(kind: str, data: Any) -> bytes:
     """Encode plain data: dicts, lists, text, numbers, bytes, None and numeric arrays."""
     body = _ENCODER.encode((kind, data))
-    return _HEADER.pack(MAGIC, VERSION, zlib.crc32(body)) + body
+    return _HEADER.pack(MAGIC, version_of(kind), zlib.crc32(body)) + body
 
 
 def unpack(kind: str, record: bytes, build: Callable[[Any], T]) -> T:
@@ -42,15 +55,19 @@ def unpack(kind: str, record: bytes, build: Callable[[Any], T]) -> T:
     if len(record) < _HEADER.size or record[:4] != MAGIC:
         raise FormatError(f"not a rocstream {kind}")
     _, version, checksum = _HEADER.unpack_from(record)
-    if version != VERSION:
-        raise FormatError(f"the {kind} has format {version}; this release reads format {VERSION}")
     body = memoryview(record)[_HEADER.size :]
-    if zlib.crc32(body) != checksum:
+    if not version or zlib.crc32(body) != checksum:
         raise FormatError(f"the {kind} is damaged: its checksum does not match")
     try:
         found, data = _DECODER.decode(body)
         if found != kind:
             raise FormatError(f"expected a rocstream {kind}, found a {found!s:.40}")
+        if version > version_of(kind):
+            raise NewerFormatError(
+                f"the {kind} has format {version}; this release reads format {version_of(kind)}"
+            )
+        for step in STEPS.get(kind, ())[version - 1 :]:
+            data = step(data)
         return build(data)
     except FormatError:
         raise

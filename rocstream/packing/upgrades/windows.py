@@ -1,0 +1,6 @@
+"""Upgrades of histograms and windows."""
+
+from collections.abc import Callable
+from typing import Any
+
+STEPS: dict[str, list[Callable[[Any], Any]]] = {}
