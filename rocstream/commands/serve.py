@@ -74,7 +74,7 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
 
 def _inputs(settings: Settings) -> list[Source]:
     if settings.kafka:
-        from rocstream.sources.kafka import kafka_source
+        from rocstream.commands.kafka import kafka_source
 
         return [kafka_source(settings)]
     # The join expires events by their time, so it reads files in that order.

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rocstream.commands.kafka import kafka_source
 from rocstream.commands.options import Settings
 from rocstream.eventtime.clock import watermark
 from rocstream.packing import pack, unpack
 from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.store import StateError
-from rocstream.sources.kafka import kafka_source
 from tests.kafka.streams import story
 from tests.support import eventually
 
