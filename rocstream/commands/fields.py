@@ -19,6 +19,8 @@ def event_fields(settings: Settings, live: bool = True) -> Fields:
         model=settings.model,
         weight=settings.weight,
         by=settings.by,
+        by_each=tuple(dict.fromkeys(settings.by_each)),
+        version=settings.model_version,
         id=settings.id,
         pos_label=settings.pos_label,
         classes=settings.classes,
@@ -41,4 +43,12 @@ def _in_class_order(settings: Settings, scores: tuple[str, ...]) -> tuple[str, .
 
 def label_fields(settings: Settings, live: bool = True) -> Fields:
     """The fields of a label that arrives apart from its prediction."""
-    return replace(event_fields(settings, live), expects="label", weight=None, by=(), model="model")
+    return replace(
+        event_fields(settings, live),
+        expects="label",
+        weight=None,
+        by=(),
+        by_each=(),
+        version="",
+        model="model",
+    )

@@ -10,7 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocstream.arrays import Floats
-from rocstream.batch import NO_LABEL, NO_NAME, NO_SEGMENT, Batch, Decoded, Names, Reason, Rejection
+from rocstream.batch import (
+    NO_LABEL,
+    NO_NAME,
+    NO_SEGMENT,
+    VERSION_FIELD,
+    Batch,
+    Decoded,
+    Names,
+    Reason,
+    Rejection,
+)
 from rocstream.decode.columns import Column, ListColumn, RawEvents, each_distinct, fill_in
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -61,7 +71,11 @@ class Checker:
     """
 
     def __init__(
-        self, fields: Fields, times: TimeReader | None = None, segment_keys: tuple[str, ...] = ()
+        self,
+        fields: Fields,
+        times: TimeReader | None = None,
+        segment_keys: tuple[str, ...] = (),
+        each_keys: tuple[str, ...] = (),
     ) -> None:
         if fields.classes and len(fields.scores) not in (1, len(fields.classes)):
             raise InputError("with --classes, give --score once, or once for each class in order")
@@ -69,6 +83,7 @@ class Checker:
         self._options = wanted(fields)
         self._times = times or TimeReader(fields.time_format)
         self._segment_keys = segment_keys or fields.by
+        self._each_keys = each_keys or fields.by_each
         # How negatives have been written, until two ways are seen or there is no doubt.
         self._negatives = None if fields.classes or fields.pos_label else ""
         self._label_code = (
@@ -105,7 +120,17 @@ class Checker:
             ids, errors = id_digests(column(fields.id))
             faults.add("bad_id", fields.id, errors)
 
-        batch = Batch(scores, label, seconds, weight, model, segment, ids, np.arange(raw.size))
+        by_each = {
+            key: _names(name, column(name), NO_SEGMENT, faults)
+            for key, name in zip(self._each_keys, fields.by_each, strict=True)
+        }
+        if fields.version in raw.columns:
+            versions = _names(fields.version, column(fields.version), NO_NAME, faults)
+            if any(versions.names):
+                by_each[VERSION_FIELD] = versions
+
+        rows = np.arange(raw.size)
+        batch = Batch(scores, label, seconds, weight, model, segment, ids, rows, by_each=by_each)
         if faults.fatal:
             batch = batch.take(np.delete(np.arange(raw.size), [*faults.fatal]))
         return Decoded(batch, raw.size, sorted((faults.partial | faults.fatal).values()))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rocstream.batch import VERSION_FIELD
+
 
 @dataclass(frozen=True)
 class Fields:
@@ -16,6 +18,9 @@ class Fields:
     weight: str | None = None
     by: tuple[str, ...] = ()
     """The segment is the value of one field, or ``a=1,b=2`` for several."""
+    by_each: tuple[str, ...] = ()
+    """Fields that each make segments by themselves."""
+    version: str = VERSION_FIELD
     id: str | None = None
     pos_label: str | None = None
     classes: tuple[str, ...] = ()

@@ -66,7 +66,7 @@ def read_file(
         if stored and not isinstance(source, JsonEvents):
             raws = _read_ahead(raws, stack.enter_context(ThreadPoolExecutor(1)))
         times = TimeReader(fields.time_format, _DateOrder(path, fields) if stored else None)
-        checker = Checker(source.fields, times, fields.by)
+        checker = Checker(source.fields, times, fields.by, fields.by_each)
         parts: list[Decoded] = []
         read, gathered, done = 0, 0, 0.0
         for raw in _with_sure_times(raws, source.fields):
@@ -96,7 +96,7 @@ def read_stream(stream: BinaryIO, fields: Fields) -> Iterator[Decoded]:
             file = io.BufferedReader(file)
             stack.callback(file.detach)
         source = _open(file, fields, stack, None)
-        checker = Checker(source.fields, segment_keys=fields.by)
+        checker = Checker(source.fields, None, fields.by, fields.by_each)
         yield from map(checker.check, _with_sure_times(source.batches(), source.fields))
 
 

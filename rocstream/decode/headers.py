@@ -22,8 +22,10 @@ def wanted(fields: Fields) -> dict[str, str]:
         (fields.weight, "--weight"),
         (fields.id, "--id"),
         *((name, "--by") for name in fields.by),
+        *((name, "--by-each") for name in fields.by_each),
         (fields.time, "--time"),
         (fields.model, "--model"),
+        (fields.version, "--model-version"),
     ]
     options: dict[str, str] = {}
     for name, option in named:
@@ -43,6 +45,8 @@ def _optional(fields: Fields) -> set[str]:
         options.add("--time")
     if fields.model == _DEFAULT.model:
         options.add("--model")
+    if fields.version == _DEFAULT.version:
+        options.add("--model-version")
     return options
 
 
@@ -81,11 +85,12 @@ def match_fields(
     def spelled(name: Any) -> Any:
         return located.get(name) or name
 
-    single = ("label", "time", "model", "weight", "id")
+    single = ("label", "time", "model", "version", "weight", "id")
     return replace(
         fields,
         scores=tuple(map(spelled, fields.scores)),
         by=tuple(map(spelled, fields.by)),
+        by_each=tuple(map(spelled, fields.by_each)),
         **{role: spelled(getattr(fields, role)) for role in single},
     )
 

@@ -41,7 +41,13 @@ class ParquetTable:
             if head in spelled:
                 self._paths[name] = (*spelled[head], *name[len(head) :].split(".")[1:])
                 self._read.add(head)
-        repetitive = {self.fields.label, self.fields.model, *self.fields.by}
+        repetitive = {
+            self.fields.label,
+            self.fields.model,
+            self.fields.version,
+            *self.fields.by,
+            *self.fields.by_each,
+        }
         self._file = pq.ParquetFile(
             file,
             metadata=plain.metadata,

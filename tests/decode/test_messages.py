@@ -196,3 +196,11 @@ def test_a_few_messages_load_nothing_heavy():
         "MessageDecoder(Fields()).lines(b'{}'); print({'numba', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_each_field_and_the_version_make_segments_alone():
+    events = [GOOD | {"a": "x", "v": 2}, GOOD | {"b": "y"}]
+    by_each = decode(events, by_each=("a", "b"), version="v").batch.by_each
+    found = {key: [names[code] for code in codes] for key, (codes, names) in by_each.items()}
+    assert found == {"a": ["x", "(none)"], "b": ["(none)", "y"], "model_version": ["2", ""]}
+    assert decode(events).batch.by_each == {}
