@@ -15,7 +15,7 @@ def _table(title, header, rows):
 
 
 def options():
-    for section, own in itertools.groupby(OPTIONS.items(), lambda item: item[1].section):
+    for section, members in itertools.groupby(OPTIONS.items(), lambda item: item[1].section):
         rows = [
             (
                 f"`{flag(name)} {option.metavar}`" if option.metavar else f"`{flag(name)}`",
@@ -23,7 +23,7 @@ def options():
                 option.shown_default or "",
                 ", ".join(option.commands),
             )
-            for name, option in own
+            for name, option in members
         ]
         yield _table(
             section[0].upper() + section[1:], ("Option", "Meaning", "Default", "For"), rows
@@ -32,6 +32,7 @@ def options():
 
 def gauges():
     for title, names in {
+        "Incidents": metrics.INCIDENTS,
         "Every series": metrics.CORE,
         "Unsegmented series": metrics.DETAIL,
         "Multiclass models and their segments": [
@@ -46,8 +47,8 @@ def gauges():
         "Kafka": metrics.KAFKA,
         "Workers": metrics.WORKER,
     }.items():
-        own = {name: metrics.METRICS[name] for name in names}
-        rows = [(f"`{metrics.PREFIX}{n}`", ", ".join(m.labels), m.help) for n, m in own.items()]
+        chosen = {name: metrics.METRICS[name] for name in names}
+        rows = [(f"`{metrics.PREFIX}{n}`", ", ".join(m.labels), m.help) for n, m in chosen.items()]
         yield _table(title, ("Metric", "Labels", "Meaning"), rows)
 
 

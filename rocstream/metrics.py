@@ -26,6 +26,7 @@ class Sample(NamedTuple):
     value: Any
     """A number or, for a histogram, its cumulative counts by upper bound and its sum."""
     labels: tuple[str, ...] = ()
+    """An empty value leaves its label out, which to Prometheus is the same."""
 
 
 class Reading(NamedTuple):
@@ -151,10 +152,23 @@ DRIFT = {
     "drift": Metric("1 while drifting, else 0.", ("kind",)),
     "drift_warming_up": Metric("1 until this kind of drift can be detected.", ("kind",)),
     "drift_reference": Metric("The reference's value, such as its ROC AUC.", ("kind",)),
+    "drift_usual_lower": Metric("Lower end of the usual range at this hour.", ("kind",)),
+    "drift_usual_upper": Metric("Upper end of the usual range at this hour.", ("kind",)),
     "drift_change": Metric("The recent value less the reference's.", ("kind",)),
     "drift_episodes_total": Metric("Episodes of drift that have begun.", ("kind",), "counter"),
     "drift_psi": Metric("Population stability index of recent scores against the reference."),
     "drift_ks": Metric("KS distance of recent scores from the reference."),
+}
+
+INCIDENTS = {
+    "incident": Metric("1 while an incident is open, else 0.", ("model",)),
+    "incident_confirmed": Metric("0 while the open one rests on scores alone, else 1.", ("model",)),
+    "incident_began_timestamp_seconds": Metric("Its estimated start, in event time.", ("model",)),
+    "incident_size": Metric("The mean change in the measure of its first kind.", ("model",)),
+    "incident_kind": Metric("1 for each kind of change in it.", ("model", "kind")),
+    "incident_cause": Metric(
+        "The change in each segment or version that explains it.", ("model", "field", "segment")
+    ),
 }
 
 CURVES = {
@@ -244,7 +258,7 @@ def _table() -> dict[str, Metric]:
     table: dict[str, Metric] = {}
 
     def add(scope: tuple[str, ...], readings: dict[str, Reading]) -> None:
-        prefix = "".join(f"{part}_" for part in scope)
+        prefix = "".join(f"{part}_" for part in scope if part != "field")
         for name, reading in readings.items():
             table[prefix + name] = Metric(reading.help, ("model", *scope, "window"))
         for name, metric in DRIFT.items():
@@ -253,13 +267,13 @@ def _table() -> dict[str, Metric]:
     means = {name: reading for name, reading in MULTICLASS.items() if name not in CORE}
     add((), CORE | DETAIL | means)
     add(("class",), CORE | DETAIL)
-    add(("segment",), CORE | means)
-    add(("segment", "class"), CORE)
+    add(("field", "segment"), CORE | means)
+    add(("field", "segment", "class"), CORE)
     for name, metric in CURVES.items():
         table[name] = metric._replace(labels=("model", "window", *metric.labels))
     for name, reading in COMPARISON.items():
         table[name] = Metric(reading.help, ("model", "champion", "test", "window"))
-    return table | STREAM | SERVICE | JOIN | KAFKA | WORKER
+    return table | INCIDENTS | STREAM | SERVICE | JOIN | KAFKA | WORKER
 
 
 METRICS = _table()

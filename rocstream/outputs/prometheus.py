@@ -1,34 +1,28 @@
-"""Samples in Prometheus's form, for the service's own page or for your registry."""
+"""A monitor's results in a Prometheus registry of yours."""
 
 import threading
 from collections.abc import Iterable
+from typing import Protocol
 
-from prometheus_client import generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from rocstream.embedded import Monitor
 from rocstream.metrics import METRICS, PREFIX, Sample
+from rocstream.outputs.exposition import CONTENT_TYPE as CONTENT_TYPE
+from rocstream.outputs.exposition import exposition as exposition
 from rocstream.outputs.samples import Sampler
+from rocstream.snapshot import Snapshot
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_FAMILIES = {
-    "gauge": GaugeMetricFamily,
-    "counter": CounterMetricFamily,
-    "histogram": HistogramMetricFamily,
-}
+class MakesSnapshots(Protocol):
+    def snapshot(self) -> Snapshot: ...
 
 
 class MonitorCollector(Collector):
     """Exports a `Monitor` through a registry of yours.
 
     >>> from prometheus_client import CollectorRegistry
+    >>> from rocstream import Monitor
     >>> monitor, registry = Monitor(), CollectorRegistry()
     >>> registry.register(MonitorCollector(monitor))
     >>> monitor.update_many([0, 1], [0.2, 0.7], model="fraud")
@@ -36,40 +30,26 @@ class MonitorCollector(Collector):
     1.0
     """
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, monitor: MakesSnapshots) -> None:
         self._monitor = monitor
         self._sampler = Sampler()
         self._lock = threading.Lock()
 
     def collect(self) -> list[Metric]:
         with self._lock:
-            return families(self._sampler.samples(self._monitor.snapshot()))
+            return _families(self._sampler.samples(self._monitor.snapshot()))
 
 
-def families(samples: Iterable[Sample]) -> list[Metric]:
-    """An undefined value is left out: one NaN would spoil every average and reset alerts."""
-    found = {}
-    for name, value, labels in samples:
+def _families(samples: Iterable[Sample]) -> list[Metric]:
+    """Undefined values and empty labels are left out, as they are from the service's text."""
+    families: dict[str, Metric] = {}
+    for name, value, values in samples:
         if value != value:
             continue
-        if name not in found:
-            help, label_names, kind = METRICS[name]
-            found[name] = _FAMILIES[kind](PREFIX + name, help, labels=label_names)
-        if isinstance(value, tuple):
-            found[name].add_metric(labels, *value)
-        else:
-            found[name].add_metric(labels, float(value))
-    return list(found.values())
-
-
-class _Fixed(Collector):
-    def __init__(self, samples: Iterable[Sample]) -> None:
-        self._families = families(samples)
-
-    def collect(self) -> list[Metric]:
-        return self._families
-
-
-def exposition(samples: Iterable[Sample]) -> bytes:
-    """The text that a scrape gets."""
-    return generate_latest(_Fixed(samples))
+        metric = METRICS[name]
+        if name not in families:
+            # The client names a counter's family without the suffix that its samples have.
+            families[name] = Metric(PREFIX + name.removesuffix("_total"), metric.help, metric.type)
+        labels = {label: text for label, text in zip(metric.labels, values, strict=True) if text}
+        families[name].add_sample(PREFIX + name, labels, float(value))
+    return list(families.values())

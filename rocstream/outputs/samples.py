@@ -1,12 +1,13 @@
 """A snapshot as samples of the exported metrics."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar, get_args
 
 import numpy as np
 
 from rocstream.batch import Reason
-from rocstream.drift.results import KINDS, DriftStatus
+from rocstream.drift.results import DriftStatus, Incident
 from rocstream.metrics import COMPARISON, CORE, DETAIL, MULTICLASS, Reading, Sample
 from rocstream.scores.distribution import distribution
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot, WindowResult
@@ -18,48 +19,70 @@ _TENTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _FPRS = (0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, *_TENTHS)
 _RECALLS = tuple(step / 20 for step in range(1, 21))
 
+Made = TypeVar("Made")
+
+
+class SeriesCache(Generic[Made]):
+    """What `make` makes of each series, kept for as long as the series does not change.
+
+    `make` is also told whether the series is one of those that get curves.
+    """
+
+    def __init__(self, make: Callable[[SeriesResult, bool], Made]) -> None:
+        self._make = make
+        self._held: dict[tuple[SeriesResult, bool], Made] = {}
+
+    def of(self, snapshot: Snapshot) -> list[Made]:
+        models = [series for series in snapshot.series if not any(series.key[1:])]
+        with_curves = set(models[:MAX_MODELS_WITH_CURVES])
+        wanted = [(series, series in with_curves) for series in snapshot.series]
+        self._held = {item: self._held.get(item) or self._make(*item) for item in wanted}
+        return list(self._held.values())
+
 
 class Sampler:
     """Turns snapshots into samples, reading again only the series that changed."""
 
     def __init__(self) -> None:
-        self._held: dict[tuple[SeriesResult, bool], list[Sample]] = {}
+        self._series = SeriesCache(lambda *series: list(series_samples(*series)))
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
-        models = [series for series in snapshot.series if not any(series.key[1:])]
-        with_curves = set(models[:MAX_MODELS_WITH_CURVES])
-        wanted = [(series, series in with_curves) for series in snapshot.series]
-        held = self._held = {
-            item: self._held.get(item) or list(_series_samples(*item)) for item in wanted
-        }
-        for samples in held.values():
-            yield from samples
-        for result in snapshot.multiclass:
-            yield from _multiclass_samples(result)
-        for contest in snapshot.comparisons:
-            test = "paired" if next(iter(contest.windows.values())).paired else "unpaired"
-            yield from _read(
-                "", (contest.model, contest.champion, test), contest.windows, COMPARISON
-            )
-        yield from _stream_samples(snapshot)
+        return itertools.chain(*self._series.of(snapshot), overall_samples(snapshot))
+
+
+def overall_samples(snapshot: Snapshot) -> Iterator[Sample]:
+    """Those that belong to no one series."""
+    for result in snapshot.multiclass:
+        yield from _multiclass_samples(result)
+    for contest in snapshot.comparisons:
+        test = "paired" if next(iter(contest.windows.values())).paired else "unpaired"
+        yield from _read("", (contest.model, contest.champion, test), contest.windows, COMPARISON)
+    yield from _incident_samples(snapshot)
+    yield from _stream_samples(snapshot)
 
 
 def _scope(key: SeriesKey) -> tuple[str, tuple[str, ...]]:
     """The prefix of a series' families, and its label values."""
-    prefix = "segment_" * (key.segment is not None) + "class_" * (key.class_name is not None)
-    return prefix, tuple(part for part in key if part is not None)
+    prefix, labels = "", [key.model]
+    if key.segment is not None:
+        prefix += "segment_"
+        labels += key.field or "", key.segment
+    if key.class_name is not None:
+        prefix += "class_"
+        labels.append(key.class_name)
+    return prefix, tuple(labels)
 
 
 def _read(
     prefix: str, labels: tuple[str, ...], windows: Mapping[str, Any], readings: dict[str, Reading]
 ) -> Iterator[Sample]:
     for window, result in windows.items():
-        own = (*labels, window)
+        with_window = (*labels, window)
         for name, reading in readings.items():
-            yield Sample(prefix + name, reading.read(result), own)
+            yield Sample(prefix + name, reading.read(result), with_window)
 
 
-def _series_samples(series: SeriesResult, with_curves: bool) -> Iterator[Sample]:
+def series_samples(series: SeriesResult, with_curves: bool) -> Iterator[Sample]:
     prefix, labels = _scope(series.key)
     readings = CORE | DETAIL if series.key.segment is None else CORE
     yield from _read(prefix, labels, series.windows, readings)
@@ -72,14 +95,16 @@ def _series_samples(series: SeriesResult, with_curves: bool) -> Iterator[Sample]
 
 def _drift_samples(prefix: str, labels: tuple[str, ...], drift: DriftStatus) -> Iterator[Sample]:
     for kind, status in drift.kinds.items():
-        own = (*labels, kind)
-        yield Sample(prefix + "drift", status.state == "drifting", own)
-        yield Sample(prefix + "drift_warming_up", status.state == "warming_up", own)
+        with_kind = (*labels, kind)
+        yield Sample(prefix + "drift", status.state == "drifting", with_kind)
+        yield Sample(prefix + "drift_warming_up", status.state == "warming_up", with_kind)
         if prefix.startswith("segment_") and kind != "roc_auc":
             continue  # segments can number thousands
-        yield Sample(prefix + "drift_reference", status.reference, own)
-        yield Sample(prefix + "drift_change", status.change, own)
-        yield Sample(prefix + "drift_episodes_total", status.episodes, own)
+        yield Sample(prefix + "drift_reference", status.reference, with_kind)
+        yield Sample(prefix + "drift_usual_lower", status.usual[0], with_kind)
+        yield Sample(prefix + "drift_usual_upper", status.usual[1], with_kind)
+        yield Sample(prefix + "drift_change", status.change, with_kind)
+        yield Sample(prefix + "drift_episodes_total", status.episodes, with_kind)
     yield Sample(prefix + "drift_psi", drift.psi, labels)
     yield Sample(prefix + "drift_ks", drift.ks, labels)
 
@@ -87,11 +112,13 @@ def _drift_samples(prefix: str, labels: tuple[str, ...], drift: DriftStatus) -> 
 def _multiclass_samples(result: MulticlassResult) -> Iterator[Sample]:
     prefix, labels = _scope(result.key)
     yield from _read(prefix, labels, result.windows, MULTICLASS)
-    drifts = [series.drift.kinds for series in result.classes if series.drift]
-    for kind in KINDS:
-        if states := {kinds[kind].state for kinds in drifts if kind in kinds}:
-            yield Sample(prefix + "drift", "drifting" in states, (*labels, kind))
-            yield Sample(prefix + "drift_warming_up", states == {"warming_up"}, (*labels, kind))
+    states: dict[str, set[str]] = {}
+    for series in result.classes:
+        for kind, status in series.drift.kinds.items() if series.drift else ():
+            states.setdefault(kind, set()).add(status.state)
+    for name, found in states.items():
+        yield Sample(prefix + "drift", "drifting" in found, (*labels, name))
+        yield Sample(prefix + "drift_warming_up", found == {"warming_up"}, (*labels, name))
 
 
 def _curve_samples(labels: tuple[str, ...], window: WindowResult) -> Iterator[Sample]:
@@ -107,13 +134,40 @@ def _curve_samples(labels: tuple[str, ...], window: WindowResult) -> Iterator[Sa
             yield Sample("pr_curve_precision", value, (*labels, f"{rate:g}"))
     edges, positive, negative = distribution(window.bins(), SCORE_BANDS)
     for band in range(SCORE_BANDS):
-        own = (*labels, f"{band:02}")
-        yield Sample("score_band_start", edges[band], own)
-        yield Sample("score_band_share", positive[band], (*own, "positive"))
-        yield Sample("score_band_share", negative[band], (*own, "negative"))
+        with_band = (*labels, f"{band:02}")
+        yield Sample("score_band_start", edges[band], with_band)
+        yield Sample("score_band_share", positive[band], (*with_band, "positive"))
+        yield Sample("score_band_share", negative[band], (*with_band, "negative"))
     for score, rate, _, band in zip(*window.reliability_curve(), strict=True):
         yield Sample("reliability_mean_score", score, (*labels, f"{band:02}"))
         yield Sample("reliability_positive_rate", rate, (*labels, f"{band:02}"))
+
+
+def _incident_samples(snapshot: Snapshot) -> Iterator[Sample]:
+    """A model that is not tested has no sample, so that it never looks like one that passes."""
+    tested = (series.key.model for series in snapshot.series if series.drift)
+    open_ones: dict[str, list[Incident]] = {model: [] for model in tested}
+    for incident in snapshot.incidents:
+        if incident.ended is None:
+            open_ones.setdefault(incident.model, []).append(incident)
+    for model, incidents in open_ones.items():
+        yield Sample("incident", bool(incidents), (model,))
+        if incidents:
+            yield from _open_incident_samples(model, incidents)
+
+
+def _open_incident_samples(model: str, incidents: list[Incident]) -> Iterator[Sample]:
+    """Several of one model are shown as one, with the start and size of the first."""
+    first = incidents[0]
+    yield Sample("incident_confirmed", any(one.confirmed for one in incidents), (model,))
+    yield Sample("incident_size", first.size, (model,))
+    if first.began_time is not None:
+        yield Sample("incident_began_timestamp_seconds", first.began_time, (model,))
+    for kind in dict.fromkeys(kind for one in incidents for kind in one.kinds):
+        yield Sample("incident_kind", 1, (model, kind))
+    causes = {(cause.field, cause.segment): cause for one in incidents for cause in one.causes}
+    for (field, segment), cause in causes.items():
+        yield Sample("incident_cause", cause.current - cause.usual, (model, field or "", segment))
 
 
 def _stream_samples(snapshot: Snapshot) -> Iterator[Sample]:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from rocstream.eventtime.times import iso_time
 from rocstream.metrics import PARTIAL_MAX_FPR
 from rocstream.outputs.advice import advice, positives_are_rare
-from rocstream.outputs.report import WHOLE, Report
+from rocstream.outputs.report import Report
 from rocstream.outputs.wording import UNDEFINED, number_text, printable, range_text, remarks
 from rocstream.snapshot import SeriesKey, SeriesResult, Snapshot, WindowResult
 
 Row = dict[str, str]
+WHOLE = "all"
 
 _LEFT = {
     "model",

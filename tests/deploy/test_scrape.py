@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rocstream.metrics import METRICS, Sample
-from rocstream.outputs.prometheus import exposition
+from rocstream.outputs.exposition import exposition
 from tests.deploy.streams import MODELS, apart, binary_events, reference_file
 from tests.prometheus import Prometheus, promtool
 from tests.serving import Service
@@ -38,7 +38,7 @@ def test_prometheus_scrapes_the_right_values(tmp_path):
     y_true, y_score = ([event[key] for event in events] for key in ("label", "champion"))
     assert auc == pytest.approx(roc_auc_score(y_true, y_score), abs=1e-12)
     assert precision == pytest.approx(average_precision_score(y_true, y_score), abs=1e-12)
-    assert {own["segment"]: size for own, size in segments}[AWKWARD_SEGMENT] == 300
+    assert {labels["segment"]: size for labels, size in segments}[AWKWARD_SEGMENT] == 300
     for name in ("estimated_roc_auc", "roc_auc_difference", "label_delay_seconds_bucket"):
         assert f"\nrocstream_{name}{{" in text
     promtool("check", "metrics", input=text)
