@@ -5,6 +5,7 @@ bad event raises ValueError and changes nothing.
 """
 
 import math
+import re
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,9 @@ from river import base, metrics
 from rocstream.drift import detector
 from rocstream.drift.results import KINDS, Change, Kind
 from rocstream.scores import inputs
+from rocstream.scores.collector import UNIT_WEIGHT
 from rocstream.scores.histogram import ScoreHistogram
+from rocstream.scores.labels import EVERY_OTHER, BinaryLabels, ClassLabels
 from rocstream.scores.reads import ScoreReads
 from rocstream.windows.sliding import SlidingWindow
 
@@ -29,46 +32,48 @@ _NO_PREDICTION: Any = object()
 class _Reader:
     """Turns river's arguments into a score and a weight that is signed by the label."""
 
-    def __init__(self, pos_val: Any) -> None:
+    def __init__(self, pos_val: Any, neg_val: Any = None, negative: str | None = None) -> None:
         self._pos_val = pos_val
-        self._read_label = inputs.binary_labels(None if pos_val is True else pos_val)
-        self._signs: dict[Any, float] = {}
+        self._labels = BinaryLabels(None if pos_val is True else pos_val, neg_val, negative)
+        self._codes = self._labels.known
 
     def event(self, y_true: Any, y_pred: Any, w: float) -> tuple[float, float]:
-        sign = self.sign(y_true)
         if type(y_pred) is not float or not math.isfinite(y_pred):
             y_pred = self.score(y_pred)
-        return y_pred, sign if w == 1.0 else sign * inputs.check_weight(w)
+        if w is not UNIT_WEIGHT:
+            w = inputs.check_weight(w)
+        return y_pred, w if self.is_positive(y_true) else -w
 
-    def sign(self, label: Any) -> float:
+    def is_positive(self, label: Any) -> int:
         try:
-            return self._signs[label]
+            return self._codes[label]
         except (KeyError, TypeError):
             pass
         try:
-            sign = 1.0 if self._read_label(label) else -1.0
+            return self._labels(label)
         except ValueError as error:
-            raise type(error)(str(error).replace("pos_label (--pos-label)", "pos_val")) from None
-        if len(self._signs) < inputs.MAX_CLASSES:
-            self._signs[label] = sign
-        return sign
+            raise type(error)(re.sub(r"_label \(--\w+-label\)", "_val", str(error))) from None
 
     def score(self, y_pred: Any) -> float:
         if isinstance(y_pred, dict):
             if self._pos_val in y_pred:
                 y_pred = y_pred[self._pos_val]
             else:  # it is spelled another way, or the model has not met the class yet
-                y_pred = next((p for label, p in y_pred.items() if self.sign(label) > 0), 0.0)
+                classes = _Reader(self._pos_val, None if self._pos_val is True else EVERY_OTHER)
+                y_pred = next((p for name, p in y_pred.items() if classes.is_positive(name)), 0.0)
         return inputs.check_score(y_pred)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._pos_val,)
+        return type(self), (self._pos_val, self._labels.neg_labels, self._labels.negative)
 
 
 class _RankingMetric(metrics.base.BinaryMetric):
-    def __init__(self, pos_val: Any) -> None:
+    neg_val: Any = None  # for pickles that are older than this argument
+
+    def __init__(self, pos_val: Any, neg_val: Any) -> None:
         self.pos_val = pos_val
-        self._reader = _Reader(pos_val)
+        self.neg_val = neg_val
+        self._reader = _Reader(pos_val, neg_val)
 
     @property
     def requires_labels(self) -> bool:
@@ -79,20 +84,22 @@ class _RankingMetric(metrics.base.BinaryMetric):
 
 
 class _Cumulative(_RankingMetric):
-    def __init__(self, pos_val: Any = True, max_bins: int | None = None) -> None:
-        super().__init__(pos_val)
+    def __init__(
+        self, pos_val: Any = True, max_bins: int | None = None, neg_val: Any = None
+    ) -> None:
+        super().__init__(pos_val, neg_val)
         self.max_bins = max_bins
         # Telling them apart by `max_bins` is several times faster than by isinstance.
         self._scores: Any = _new_tally() if max_bins is None else ScoreHistogram(max_bins)
 
-    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         score, weight = self._reader.event(y_true, y_pred, w)
         if self.max_bins is not None:
             self._scores.update(weight > 0, score, abs(weight))
         elif weight:
             self._scores.add(score, weight)
 
-    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def revert(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         """Take back any earlier update, exactly."""
         if self.max_bins is not None:
             raise ValueError("binned scores cannot be reverted: leave max_bins at None")
@@ -128,22 +135,22 @@ class AveragePrecision(_Cumulative):
 
 
 class _Rolling(_RankingMetric):
-    def __init__(self, window_size: int = 1000, pos_val: Any = True) -> None:
-        super().__init__(pos_val)
+    def __init__(self, window_size: int = 1000, pos_val: Any = True, neg_val: Any = None) -> None:
+        super().__init__(pos_val, neg_val)
         self._window = SlidingWindow(window_size)
         self.window_size = self._window.size
         # A revert brings back the event that its update pushed out, so a second window is kept.
         self._history: deque[tuple[float, float]] = deque(maxlen=2 * self.window_size)
         self._events = 0
 
-    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         score, weight = event = self._reader.event(y_true, y_pred, w)
         if weight:
             self._window.update(weight > 0, score, abs(weight))
             self._history.append(event)
             self._events += 1
 
-    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def revert(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         """Undo an update, in time proportional to the window.
 
         Until the window overflows, that can be any update. After that it must be the latest, as
@@ -191,7 +198,7 @@ class MacroROCAUC(metrics.base.MultiClassMetric):
     """
 
     def __init__(self, classes: Sequence[Any]) -> None:
-        inputs.class_labels(classes)  # refuses too few, too many and repeats
+        ClassLabels(classes)  # refuses too few, too many and repeats
         self.classes = list(classes)
         self._places = {name: place for place, name in enumerate(classes)}
         self._tallies = [_new_tally() for _ in classes]
@@ -203,11 +210,11 @@ class MacroROCAUC(metrics.base.MultiClassMetric):
     def works_with(self, model: base.Estimator) -> bool:
         return metrics.base.ClassificationMetric.works_with(self, model)  # no clusterers
 
-    def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         for tally, score, weight in self._by_class(y_true, y_pred, w):
             tally.add(score, weight)
 
-    def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
+    def revert(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         events = self._by_class(y_true, y_pred, w)
         if not all(tally.holds(score, weight) for tally, score, weight in events):
             raise ValueError(_NEVER_ADDED)
@@ -235,7 +242,7 @@ class MacroROCAUC(metrics.base.MultiClassMetric):
         try:
             return self._places[name]
         except (KeyError, TypeError):
-            return inputs.class_labels(self.classes)(name)
+            return ClassLabels(self.classes)(name)
 
 
 class DriftDetector(base.DriftDetector):
@@ -246,12 +253,15 @@ class DriftDetector(base.DriftDetector):
     that follow. With ``relearn=False`` it keeps the reference, and `changes` reports recovery too.
     """
 
+    neg_val: Any = None  # for pickles that are older than this argument
+
     def __init__(
         self,
         reference: ScoreReads | None = None,
         pos_val: Any = True,
         kinds: Sequence[Kind] = KINDS,
         relearn: bool = True,
+        neg_val: Any = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -261,19 +271,21 @@ class DriftDetector(base.DriftDetector):
         self.pos_val = pos_val
         self.kinds = kinds
         self.relearn = relearn
+        self.neg_val = neg_val
         self.settings = settings
         self.changes: list[Change] = []
-        self._reader = _Reader(pos_val)
+        self._reader = _Reader(pos_val, neg_val)
         self._detector = detector.DriftDetector(reference, **settings)
 
-    def update(self, x: Any, y_pred: Any = _NO_PREDICTION, w: float = 1.0) -> None:
+    def update(self, x: Any, y_pred: Any = _NO_PREDICTION, w: float = UNIT_WEIGHT) -> None:
         """Call as ``update(score)`` like any river detector, or as ``update(y_true, y_pred)``.
 
         Without a label, only the kind `score` sees the event.
         """
         y_true, y_pred = (None, x) if y_pred is _NO_PREDICTION else (x, y_pred)
-        label = None if y_true is None else self._reader.sign(y_true) > 0
-        changes = self._detector.update(label, self._reader.score(y_pred), w)
+        score = self._reader.score(y_pred)
+        label = None if y_true is None else self._reader.is_positive(y_true)
+        changes = self._detector.update(label, score, w)
         if not changes and not self.changes:
             return
         self.changes = [change for change in changes if change.kind in self.kinds]

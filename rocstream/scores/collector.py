@@ -1,6 +1,5 @@
 """Taking events one at a time, at little more than the cost of appending to a list."""
 
-import math
 import struct
 from abc import abstractmethod
 from typing import Any
@@ -10,40 +9,45 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.scores import inputs
 from rocstream.scores.inputs import Events
+from rocstream.scores.labels import BinaryLabels
 from rocstream.scores.reads import ScoreReads
 
 WAITING_EVENTS = 16_384
+UNIT_WEIGHT = 1.0
+"""The default weight. Telling it by its identity spares it every check."""
 _SIGNS = np.array([-1.0, 1.0])
 
 
 class EventCollector(ScoreReads):
     """Checks single events and holds them in lists, until a read or a full list folds them in."""
 
-    def __init__(self, pos_label: object = None) -> None:
-        self.pos_label = pos_label
-        self._read_label = inputs.binary_labels(pos_label)
+    def __init__(self, labels: Any) -> None:
+        self._labels = labels if isinstance(labels, BinaryLabels) else BinaryLabels(labels)
         self._signs: dict[Any, float] = {}  # by label
         self._scores: list[float] = []
         self._signed_weights: list[float] = []  # plus for a positive, minus for a negative
 
-    def _append(self, y_true: Any, y_score: float, weight: float = 1.0) -> None:
+    @property
+    def pos_label(self) -> object:
+        return self._labels.pos_label
+
+    def _append(self, y_true: Any, y_score: float, weight: float = UNIT_WEIGHT) -> None:
         """Add one event. A bad one raises ValueError and changes nothing."""
+        # The difference is not zero for NaN and the infinities alone.
+        if type(y_score) is not float or y_score - y_score:
+            y_score = inputs.check_score(y_score)
+        if weight is not UNIT_WEIGHT:
+            weight = inputs.check_weight(weight)
         try:
             signed_weight = self._signs[y_true]
         except (KeyError, TypeError):
             signed_weight = self._learn_sign(y_true)
-        try:
-            score = y_score if type(y_score) is float else float(y_score)
-        except (TypeError, ValueError, OverflowError):
-            score = math.nan
-        if score - score != 0.0:  # true of NaN and the infinities alone
-            inputs.check_score(y_score)
-        if weight != 1.0:
-            signed_weight *= inputs.check_weight(weight)
-            if not signed_weight:
+        if weight is not UNIT_WEIGHT:
+            if not weight:
                 return
+            signed_weight *= weight
         scores = self._scores
-        scores.append(score)
+        scores.append(y_score)
         self._signed_weights.append(signed_weight)
         if len(scores) >= WAITING_EVENTS:
             self._flush()
@@ -56,10 +60,10 @@ class EventCollector(ScoreReads):
             self._flush()
 
     def _learn_sign(self, y_true: Any) -> float:
-        sign = 1.0 if self._read_label(y_true) else -1.0
-        if len(self._signs) < inputs.MAX_CLASSES:
-            self._signs[y_true] = sign
-        return sign
+        code = self._labels(y_true)
+        if len(self._signs) < len(known := self._labels.known):
+            self._signs = {label: 2.0 * code - 1 for label, code in known.items()}
+        return 2.0 * code - 1
 
     def _flush(self) -> None:
         if not self._scores:

@@ -13,6 +13,7 @@ from rocstream.scores import intervals
 from rocstream.scores.areas import roc_auc
 from rocstream.scores.bins import Bins, count
 from rocstream.scores.inputs import Events, check_events
+from rocstream.scores.labels import BinaryLabels
 from rocstream.scores.reads import ScoreReads
 
 
@@ -66,6 +67,7 @@ def compare(
     weight: ArrayLike | None = None,
     *,
     pos_label: object = None,
+    neg_label: object = None,
     confidence: float = 0.95,
 ) -> Comparison:
     """The paired test, for two models that scored the same events.
@@ -74,7 +76,8 @@ def compare(
     >>> round(result.difference, 3), round(result.p_value, 2)
     (0.333, 0.22)
     """
-    a, b = (check_events(y_true, score, weight, pos_label) for score in (score_a, score_b))
+    labels = BinaryLabels(pos_label, neg_label)
+    a, b = (check_events(y_true, score, weight, labels) for score in (score_a, score_b))
     return paired(count(a), count(b), PairSample.of(a, b), confidence)
 
 

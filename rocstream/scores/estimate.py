@@ -12,6 +12,7 @@ from rocstream.scores import areas
 from rocstream.scores.bins import Bins
 from rocstream.scores.calibration import are_probabilities
 from rocstream.scores.histogram import ScoreHistogram
+from rocstream.scores.inputs import check_scores
 from rocstream.scores.reads import ScoreReads
 
 _UNCHANGED: tuple[Floats, Floats] = np.array([0.0, 1.0]), np.array([0.0, 1.0])
@@ -50,7 +51,8 @@ class Estimator:
     def estimate(self, y_score: ArrayLike, weight: ArrayLike | None = None) -> Estimate:
         """The estimate for a column of unlabelled scores."""
         histogram = ScoreHistogram()
-        histogram.update_many(np.zeros(np.shape(y_score)[:1], dtype=bool), y_score, weight)
+        scores = check_scores(y_score)
+        histogram.update_many(np.zeros(len(scores), dtype=bool), scores, weight)
         return self.estimate_bins(histogram.bins())
 
     def estimate_bins(self, bins: Bins) -> Estimate:

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.collector import EventCollector
-from rocstream.scores.inputs import Events, binary_labels, check_events
+from rocstream.scores.inputs import Events, check_events, check_threshold
+from rocstream.scores.labels import BinaryLabels
 
 DEFAULT_MAX_BINS = 16_384
 _SMALL_BATCH = 64
@@ -36,9 +36,11 @@ class ScoreHistogram(EventCollector):
         max_bins: int | None = DEFAULT_MAX_BINS,
         pos_label: object = None,
         thresholds: Iterable[float] = (),
+        *,
+        neg_label: object = None,
     ) -> None:
-        super().__init__(pos_label)
-        self._budget = Budget(max_bins, tuple(map(float, thresholds)))
+        super().__init__(BinaryLabels(pos_label, neg_label))
+        self._budget = Budget(max_bins, tuple(map(check_threshold, thresholds)))
         self._bins = NO_BINS
 
     @property
@@ -51,7 +53,7 @@ class ScoreHistogram(EventCollector):
         self, y_true: ArrayLike, y_score: ArrayLike, weight: ArrayLike | None = None
     ) -> None:
         """Add columns of events. One bad event raises ValueError, and none is added."""
-        events = check_events(y_true, y_score, weight, self.pos_label)
+        events = check_events(y_true, y_score, weight, self._labels)
         if events.size < _SMALL_BATCH or events.size * 16 < len(self._bins):
             self._append_many(events)
         else:
@@ -65,8 +67,9 @@ class ScoreHistogram(EventCollector):
         return self._bins
 
     @classmethod
-    def from_bins(cls, bins: Bins, budget: Budget, pos_label: object = None) -> Self:
-        histogram = cls(budget.max_bins, pos_label, budget.thresholds)
+    def from_bins(cls, bins: Bins, budget: Budget, labels: BinaryLabels | None = None) -> Self:
+        histogram = cls(budget.max_bins, None, budget.thresholds)
+        histogram._labels = labels or histogram._labels
         histogram._bins = merge([bins], budget)
         return histogram
 
@@ -74,13 +77,11 @@ class ScoreHistogram(EventCollector):
         """A histogram of both sets of events, with the smaller budget of the two."""
         if not isinstance(other, ScoreHistogram):
             return NotImplemented
-        pos_label = other.pos_label if self.pos_label is None else self.pos_label
-        if other.pos_label is not None and not binary_labels(pos_label)(other.pos_label):
-            raise ValueError(f"pos_label differs: {self.pos_label!r} and {other.pos_label!r}")
+        labels = self._labels.merged(other._labels)
         sizes = [size for size in (self.max_bins, other.max_bins) if size is not None]
         thresholds = sorted({*self._budget.thresholds, *other._budget.thresholds})
         budget = Budget(min(sizes, default=None), tuple(thresholds))
-        return self.from_bins(merge([self.bins(), other.bins()], budget), budget, pos_label)
+        return self.from_bins(merge([self.bins(), other.bins()], budget), budget, labels)
 
     def __radd__(self, other: int) -> "ScoreHistogram":
         """Lets `sum` start from 0."""
@@ -88,12 +89,10 @@ class ScoreHistogram(EventCollector):
 
     def to_bytes(self) -> bytes:
         """A versioned, checksummed record that every later release can read."""
-        label = self.pos_label
-        plain = label is None or isinstance(label, str | bytes | int | float | np.generic)
         state = {
             "max_bins": self.max_bins,
             "thresholds": self._budget.thresholds,
-            "pos_label": label if plain else str(label),
+            "labels": self._labels.state(),
             "bins": self.bins().state(),
         }
         return pack("histogram", state)
@@ -101,13 +100,14 @@ class ScoreHistogram(EventCollector):
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """Read what `to_bytes` wrote. Anything else raises ValueError."""
-
         return unpack("histogram", data, cls._from_state)
 
     @classmethod
     def _from_state(cls, state: dict[str, Any]) -> Self:
         budget = Budget(state["max_bins"], tuple(state["thresholds"]))
-        return cls.from_bins(Bins.from_state(state["bins"]), budget, state["pos_label"])
+        return cls.from_bins(
+            Bins.from_state(state["bins"]), budget, BinaryLabels(**state["labels"])
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_bytes, (self.to_bytes(),)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +10,9 @@ from numpy.typing import ArrayLike
 
 from rocstream.arrays import Floats
 from rocstream.scores import inputs
+from rocstream.scores.containers import as_array
 from rocstream.scores.histogram import DEFAULT_MAX_BINS, ScoreHistogram
+from rocstream.scores.labels import ClassLabels, spelling
 from rocstream.scores.reads import ScoreReads
 
 Average = Literal["macro", "weighted"]
@@ -23,6 +26,9 @@ class ClassReads:
 
     def __getitem__(self, name: Any) -> ScoreReads:
         """One class against the rest."""
+        if name not in self._by_class:
+            with suppress(ValueError):  # it may be spelled another way
+                name = self.classes[ClassLabels(self.classes)(name)]
         return self._by_class[name]
 
     @property
@@ -71,14 +77,14 @@ class MulticlassHistogram(ClassReads):
     """
 
     def __init__(self, classes: Sequence[Any], max_bins: int | None = DEFAULT_MAX_BINS) -> None:
-        self._read_label = inputs.class_labels(classes)
+        self._labels = ClassLabels(classes)
         self._histograms = {name: ScoreHistogram(max_bins) for name in classes}
         super().__init__(self._histograms)
 
     def update(self, y_true: Any, y_score: Any, weight: float = 1.0) -> None:
         """Add one event, whose scores are a list in the order of `classes` or a mapping."""
-        place = self._read_label(y_true)
-        scores = class_scores([y_score], self.classes)[:, 0].tolist()
+        place = self._labels(y_true)
+        scores = class_scores([y_score], self._labels)[:, 0].tolist()
         weight = inputs.check_weight(weight)
         for index, histogram in enumerate(self._histograms.values()):
             histogram.update(index == place, scores[index], weight)
@@ -89,8 +95,8 @@ class MulticlassHistogram(ClassReads):
         The scores have a column for each class: by name in a data frame or a mapping, else in the
         order of `classes`. A list of class-to-score mappings also works.
         """
-        places = inputs.label_codes(y_true, self._read_label)
-        scores = class_scores(y_score, self.classes)
+        places = self._labels.codes(y_true)
+        scores = class_scores(y_score, self._labels)
         inputs.check_length("y_true", len(places), scores.shape[1])
         weights = inputs.check_weights(weight, len(places))
         for index, histogram in enumerate(self._histograms.values()):
@@ -99,9 +105,10 @@ class MulticlassHistogram(ClassReads):
     def __add__(self, other: "MulticlassHistogram") -> "MulticlassHistogram":
         if not isinstance(other, MulticlassHistogram):
             return NotImplemented
-        if set(self.classes) != set(other.classes):
+        if {*map(spelling, self.classes)} != {*map(spelling, other.classes)}:
             raise ValueError(f"classes differ: {self.classes} and {other.classes}")
-        return _of({name: own + other._histograms[name] for name, own in self._histograms.items()})
+        theirs = {spelling(name): scores for name, scores in other._histograms.items()}
+        return _of({name: ours + theirs[spelling(name)] for name, ours in self._histograms.items()})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _of, (self._histograms,)
@@ -116,22 +123,57 @@ def _of(histograms: Mapping[Any, ScoreHistogram]) -> MulticlassHistogram:
     return result
 
 
-def class_scores(y_score: Any, classes: Sequence[Any]) -> Floats:
+def class_scores(y_score: Any, classes: Any) -> Floats:
     """Finite scores, with a row for each class and a column for each event."""
-    names = getattr(y_score, "column_names", getattr(y_score, "columns", ()))
-    try:
-        if isinstance(y_score, Mapping) or set(classes) <= set(names):
-            y_score = np.transpose([y_score[name] for name in classes])
-        elif isinstance(y_score, list) and y_score and isinstance(y_score[0], Mapping):
-            y_score = [[event[name] for name in classes] for event in y_score]
-    except KeyError as error:
-        raise ValueError(f"there is no score for the class {error}") from None
-    if isinstance(y_score, list) and not y_score:
-        return np.empty((len(classes), 0))
+    if not isinstance(classes, ClassLabels):
+        classes = ClassLabels(classes)
+    size = len(classes.classes)
+    is_table = getattr(y_score, "ndim", 2) == 2 or isinstance(y_score, np.ndarray)
+    if is_table and (columns := _by_class(y_score, classes)) is not None:
+        checked = [*map(inputs.check_scores, columns)]
+        for name, scores in zip(classes.classes, checked, strict=True):
+            inputs.check_length(f"the score of {name!r}", len(scores), len(checked[0]))
+        return np.array(checked)
+    if not isinstance(y_score, list | tuple) and (y_score := as_array(y_score)).ndim == 1:
+        y_score = [*y_score]  # each cell holds the scores of an event
+    if isinstance(y_score, list | tuple):
+        if not y_score:
+            return np.empty((size, 0))
+        y_score = [_by_class(event, classes) or event for event in y_score]
     scores = inputs.check_scores(y_score, ndim=2)
-    if scores.shape[1] != len(classes):
-        raise ValueError(f"y_score has {scores.shape[1]} columns for {len(classes)} classes")
+    if scores.shape[1] != size:
+        raise ValueError(f"y_score has {scores.shape[1]} columns for {size} classes")
     by_class = np.empty(scores.shape[::-1])
     for start in range(0, len(scores), 4096):  # a transpose in blocks stays in the cache
         by_class[:, start : start + 4096] = scores[start : start + 4096].T
     return by_class
+
+
+def _by_class(scores: Any, classes: ClassLabels) -> list[Any] | None:
+    """The columns of a table, or the cells of a row, in class order. None if they have no names.
+
+    Names that say nothing of the classes leave the parts in the order that they have.
+    """
+    if type(scores) is list or not (names := _names(scores)):
+        return None
+    places = classes.among(names)
+    if None in places:
+        numbered = names == [*range(len(names))] or places.count(None) == len(places)
+        if isinstance(scores, Mapping) or not numbered:
+            lacking = classes.classes[places.index(None)]
+            raise ValueError(f"there is no score for the class {lacking!r} among {names!r:.200}")
+        if len(names) != len(places):
+            raise ValueError(f"y_score has {len(names)} columns for {len(places)} classes")
+        places = [*range(len(names))]
+    keys = places if isinstance(scores, tuple) else [names[at or 0] for at in places]
+    return [scores[key] for key in keys]
+
+
+def _names(scores: Any) -> list[Any]:
+    """The names in a mapping or named tuple, or a table or row of pandas, Polars, Arrow, numpy."""
+    if hasattr(scores, "keys"):
+        return [*scores.keys()]
+    if isinstance(scores, np.ndarray | np.void):
+        return [*(scores.dtype.names or ())]
+    attributes = ("column_names", "columns", "_fields", "__fields__")
+    return next(([*getattr(scores, name)] for name in attributes if hasattr(scores, name)), [])

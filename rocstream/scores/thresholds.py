@@ -9,6 +9,8 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.scores import grid
 from rocstream.scores.bins import Bins
+from rocstream.scores.containers import single
+from rocstream.scores.inputs import check_threshold
 
 Criterion = Literal["youden", "closest", "f1", "fbeta", "cost", "precision", "fpr"]
 
@@ -82,14 +84,21 @@ class Goal:
 
 
 def at_threshold(bins: Bins, threshold: float) -> OperatingPoint:
-    if math.isnan(threshold):
-        raise ValueError("the threshold is NaN")
+    threshold = check_threshold(threshold)
     index = int(bins.score.searchsorted(threshold))
+    if index and _is_widened(float(bins.score[index - 1]), threshold):
+        return _point(bins, index - 1, threshold)
     if index and bins.mixed[index - 1] and threshold <= bins.highest:
         lowest = float(bins.score[index - 1])
         if grid.share_bin(lowest, threshold, bins.level, bins.cuts):
             index, threshold = index - 1, lowest
     return _point(bins, index, threshold)
+
+
+def _is_widened(score: float, threshold: float) -> bool:
+    """Whether the threshold is a float32 score, which was widened to this decimal."""
+    narrow = np.float32(threshold if abs(threshold) < 1e38 else 0)
+    return float(narrow) == threshold and bool(single(narrow) == score)
 
 
 def best_threshold(bins: Bins, goal: Goal) -> OperatingPoint:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from rocstream.arrays import Floats
 from rocstream.scores import inputs
 from rocstream.scores.inputs import NO_EVENTS, Events
+from rocstream.scores.labels import BinaryLabels
 from rocstream.windows.recent import check_size
 
 # Short stretches keep a stretch's ranks and counts in the processor's cache.
@@ -18,6 +19,8 @@ def rolling_roc_auc(
     window: int = 10_000,
     weight: ArrayLike | None = None,
     pos_label: object = None,
+    *,
+    neg_label: object = None,
 ) -> Floats:
     """What ``SlidingWindow(window).roc_auc()`` would give after each event.
 
@@ -29,13 +32,11 @@ def rolling_roc_auc(
     array([nan, 1. , 0.5, 0. ])
     """
     window = check_size(window, "window")
-    labels, scores = inputs.check_labels(y_true, pos_label), inputs.check_scores(y_score)
-    inputs.check_length("y_true", len(labels), len(scores))
-    weights = inputs.check_weights(weight, len(scores))
-    if weights is None:
-        return _by_ranks(Events(labels, scores), window)
-    aucs = _by_tree(inputs.without_zero_weights(Events(labels, scores, weights)), window)
-    return np.append(np.nan, aucs)[np.cumsum(weights > 0)]
+    events = inputs.check_columns(y_true, y_score, weight, BinaryLabels(pos_label, neg_label))
+    if events.weight is None:
+        return _by_ranks(events, window)
+    aucs = _by_tree(inputs.without_zero_weights(events), window)
+    return np.append(np.nan, aucs)[np.cumsum(events.weight > 0)]
 
 
 def _by_ranks(events: Events, window: int) -> Floats:

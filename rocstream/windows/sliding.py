@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from rocstream.scores.bins import Bins, count
 from rocstream.scores.collector import EventCollector
 from rocstream.scores.inputs import Events, check_events
+from rocstream.scores.labels import BinaryLabels
 from rocstream.windows.ranked import RankedScores
 from rocstream.windows.recent import RecentEvents, check_size
 
@@ -33,8 +34,8 @@ class SlidingWindow(EventCollector):
     <SlidingWindow of 3/3 events, ROC AUC 0.5000>
     """
 
-    def __init__(self, size: int, pos_label: object = None) -> None:
-        super().__init__(pos_label)
+    def __init__(self, size: int, pos_label: object = None, *, neg_label: object = None) -> None:
+        super().__init__(BinaryLabels(pos_label, neg_label))
         self._recent = RecentEvents(check_size(size, "size"))
         self._bins: Bins | None = None
         # `_ranked` and `_tree` are None while they change, so an interrupt never leaves them wrong.
@@ -63,7 +64,7 @@ class SlidingWindow(EventCollector):
         self, y_true: ArrayLike, y_score: ArrayLike, weight: ArrayLike | None = None
     ) -> None:
         """Add columns of events. One bad event raises ValueError, and none is added."""
-        self.add(check_events(y_true, y_score, weight, self.pos_label))
+        self.add(check_events(y_true, y_score, weight, self._labels))
 
     def add(self, events: Events) -> None:
         """Add a copy of events that are already checked."""
@@ -157,10 +158,12 @@ class SlidingWindow(EventCollector):
         return self._tree
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.size, self.pos_label), tuple(self.held())
+        return type(self), (self.size,), (*self.held(), self._labels)
 
-    def __setstate__(self, columns: tuple[Any, ...]) -> None:
-        self.add(Events(*columns))
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.add(Events(*state[:3]))
+        if state[3:]:  # an older pickle has only `pos_label`, among the arguments
+            self._labels = state[3]
 
     def __repr__(self) -> str:
         return (

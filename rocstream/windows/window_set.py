@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rocstream.arrays import Floats
 from rocstream.eventtime.times import duration_s
 from rocstream.packing import pack, unpack
@@ -31,7 +33,9 @@ class Window(NamedTuple):
         >>> Window.parse("1h").span_s, Window.parse("10000").size
         (3600.0, 10000)
         """
-        name = f"{window.total_seconds():.0f}s" if isinstance(window, timedelta) else str(window)
+        name = str(window)
+        if isinstance(window, timedelta):
+            name = np.format_float_positional(window.total_seconds(), trim="-") + "s"
         if name == "all":
             return cls(name, span_s=math.inf)
         if name.isdecimal() and 0 < int(name) <= MAX_WINDOW_EVENTS:
@@ -79,7 +83,7 @@ class WindowSet:
         return self._timed[window.key].merged(now) or NO_BINS
 
     def state(self) -> dict[str, Any]:
-        counted = {key: pack("events", tuple(own.held())) for key, own in self.counted.items()}
+        counted = {key: pack("events", tuple(last.held())) for key, last in self.counted.items()}
         return counted | {key: panes.state() for key, panes in self._timed.items()}
 
     def restore(self, state: dict[str, Any]) -> None:

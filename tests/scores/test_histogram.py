@@ -225,7 +225,7 @@ def test_damaged_bytes_are_refused():
         for damaged in (data[:index], data[:index] + bytes([data[index] ^ 16]) + data[index + 1 :]):
             with pytest.raises(ValueError, match="histogram"):
                 ScoreHistogram.from_bytes(damaged)
-    with pytest.raises(ValueError, match="has format 9; this release reads format 1"):
+    with pytest.raises(ValueError, match="has format 9; this release reads format 2"):
         ScoreHistogram.from_bytes(data[:4] + b"\x09" + data[5:])
 
 

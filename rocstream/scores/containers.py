@@ -1,0 +1,231 @@
+"""Plain values and numpy arrays from whatever holds them, with nothing that is missing hidden.
+
+numpy alone would not do: it drops the mask of a masked array, reads the nulls of an Arrow
+dictionary as some other entry, and refuses a tensor that needs gradients. No container's library
+is imported here. Each is known by its methods.
+"""
+
+import math
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rocstream.arrays import Floats
+
+PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None)})
+
+
+def single(value: Any) -> Any:
+    """The plain value of a numpy or Arrow scalar, an enum, or an array or tensor of one element.
+
+    It is None for whatever marks a missing value. Any other value comes back as it is.
+
+    >>> single(np.array([1])), single(np.ma.masked), single(math.nan), single(np.float32(0.7))
+    (1, None, None, 0.7)
+    """
+    if type(value) in PLAIN_TYPES:
+        return value
+    if isinstance(value, float):
+        return float(value) if value == value else None
+    if isinstance(value, np.float32 | np.float16):
+        return _widen_one(value) if value == value else None
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, np.generic):
+        return single(value.item())
+    if isinstance(value, Enum):
+        return single(value.value)
+    if hasattr(value, "as_py"):
+        narrow = value.is_valid and str(value.type) in ("float", "halffloat")
+        return single(value.type.to_pandas_dtype()(value.as_py()) if narrow else value.as_py())
+    if hasattr(value, "__array__"):
+        array = as_array(value)
+        return single(array.flat[0]) if array.size == 1 and array.flat[0] is not value else array
+    return None if type(value).__name__ in ("NAType", "NaTType") else value
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """An array in which a missing value is None, NaN, NaT or pandas' NA. It may share memory.
+
+    >>> as_array(np.ma.array([1, 0], mask=[False, True]))
+    array([1, None], dtype=object)
+    """
+    if type(values) is np.ndarray:
+        return values
+    if isinstance(values, list | tuple):
+        return _from_list(values)
+    if hasattr(values, "mask") and isinstance(values, np.ndarray):
+        hidden = np.ma.getmaskarray(values)
+        data = np.asarray(values)
+        if data.dtype.names or not hidden.any():
+            return data
+        if data.dtype.kind in "fM":
+            return np.where(hidden, np.array(None, data.dtype), data)  # NaN or NaT
+        return np.where(hidden, np.array(None), data)
+    if _is_polars(values) and hasattr(values.dtype, "fields"):
+        values = values.to_arrow()  # or a struct would lose its names
+    if _is_arrow(values):
+        values = _decoded(values)
+        return _objects(values.to_pylist()) if values.null_count else np.asarray(values)
+    if hasattr(values, "detach"):
+        values = values.detach()
+        values = values.cpu() if hasattr(values, "cpu") else values
+    return np.asarray(values)
+
+
+def column(values: Any, name: str, ndim: int = 1) -> NDArray[Any]:
+    """`as_array` for a column, which may have the shape (n, 1), or for a table of `ndim` 2."""
+    try:
+        array = as_array(values)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from None
+    if ndim == 1 and array.ndim == 2 and array.shape[1] == 1:
+        return array[:, 0]
+    if array.ndim != ndim:
+        expected = "one column" if ndim == 1 else "one column for each class"
+        raise ValueError(f"{name} must be {expected}, but has shape {array.shape}")
+    return array
+
+
+def is_column(values: Any) -> bool:
+    """Whether this holds a value for each event, rather than one value for all of them."""
+    if isinstance(values, str | bytes | Enum) or hasattr(values, "as_py"):
+        return False
+    return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+
+
+def distinct(values: Any, name: str) -> tuple[NDArray[np.int32], list[Any]]:
+    """A column of labels or names, as codes into a list of plain values with None for missing.
+
+    The list holds only values that occur, but may hold one twice.
+
+    >>> distinct(["eu", math.nan, "eu"], "segment")
+    (array([0, 1, 0], dtype=int32), ['eu', None])
+    """
+    if _is_polars(values):
+        values = values.to_list() if values.dtype.is_object() else values.to_arrow()
+    if _is_arrow(values) and not (values := _decoded(values)).type.num_fields:
+        whole = values.combine_chunks() if hasattr(values, "chunks") else values
+        encoded = whole.dictionary_encode(null_encoding="encode")
+        return np.asarray(encoded.indices), [*map(single, encoded.dictionary)]
+    try:
+        if hasattr(values, "factorize"):  # pandas
+            codes, found = values.factorize(use_na_sentinel=False)
+            return codes.astype(np.int32), [*map(single, getattr(found, "array", found))]
+        if not (isinstance(values, list) and {*map(type, values)} <= PLAIN_TYPES):
+            array = column(values, name)
+            if array.dtype.kind in "biufM":
+                return _distinct_numbers(array)
+            values = array.tolist()
+        places = {value: place for place, value in enumerate(dict.fromkeys(values))}
+    except TypeError as error:
+        raise ValueError(f"{name} must hold single values: {error}") from None
+    codes = np.fromiter(map(places.__getitem__, values), np.int32, len(values))
+    return codes, [*map(single, places)]
+
+
+def _distinct_numbers(array: NDArray[Any]) -> tuple[NDArray[np.int32], list[Any]]:
+    if array.dtype.kind in "biu" and len(array):
+        low, high = int(array.min()), int(array.max())
+        if high - low < 1 << 16 and high < 2**63:  # counting is much faster than sorting
+            offsets = array.astype(np.int64) - low
+            occurs = np.bincount(offsets) > 0
+            found = (occurs.nonzero()[0] + low).astype(array.dtype)
+            return (occurs.cumsum(dtype=np.int32) - 1).take(offsets), found.tolist()
+    found, codes = np.unique(array, return_inverse=True)
+    return codes.astype(np.int32), [*map(single, found)]
+
+
+def _is_polars(values: Any) -> bool:
+    return hasattr(values, "to_arrow") and hasattr(values, "dtype")
+
+
+def _is_arrow(values: Any) -> bool:
+    return hasattr(values, "null_count") and hasattr(values, "to_pylist")
+
+
+def _decoded(values: Any) -> Any:
+    """An Arrow column without its dictionary or its runs, either of which can hide a null."""
+    if hasattr(values.type, "run_end_type"):
+        import pyarrow.compute as pc
+
+        values = pc.run_end_decode(values)
+    if hasattr(values.type, "index_type"):
+        import pyarrow as pa
+
+        entries = values.type.value_type
+        if pa.types.is_string_view(entries):  # Arrow cannot look these up
+            entries = pa.large_string()
+            values = values.cast(pa.dictionary(values.type.index_type, entries))
+        values = values.cast(entries)
+    return values
+
+
+def _from_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
+    """numpy would turn a NaN among text into the text "nan", and look past masks within."""
+    types = {*map(type, values)}
+    if types <= {float, int, bool, np.float64, np.int64, np.bool_} or types == {np.float32}:
+        return np.asarray(values)
+    if types <= PLAIN_TYPES:
+        return _objects(values)
+    if types <= {list, tuple}:
+        sizes = {*map(len, values)}
+        if len(sizes) > 1:
+            raise ValueError(f"its rows differ in length: {sorted(sizes)[:5]}")
+        return _from_list([cell for row in values for cell in row]).reshape(len(values), *sizes)
+    plain = [*map(single, values)]
+    if all(isinstance(row, np.ndarray) for row in plain):
+        return np.array(plain)
+    return _objects(plain)
+
+
+def _objects(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
+    return np.fromiter(values, object, len(values))
+
+
+def _decimal_scales(dtype: type[np.floating[Any]]) -> Floats:
+    """By a float's exponent bits, the greatest power of ten at which decimals still stay apart."""
+    info = np.finfo(dtype)
+    last_bits = np.maximum(np.arange(2**info.nexp), 1) + info.minexp - 1 - info.nmant
+    decimals = np.clip(np.floor(-last_bits * math.log10(2)), 0, 22)  # 1e22 is the last exact one
+    return np.tile([float(10 ** int(count)) for count in decimals], 2)  # for either sign
+
+
+# For each width in bytes: the integer of that width, the bits of the fraction, and the scales.
+_NARROW = {
+    2: (np.uint16, 10, _decimal_scales(np.float16)),
+    4: (np.uint32, 23, _decimal_scales(np.float32)),
+}
+
+
+def widen(numbers: NDArray[Any]) -> Floats:
+    """As float64. A narrower float that stands for a short decimal becomes that decimal.
+
+    The float32 nearest to 0.7 is 0.69999999, which would fall short of a threshold of 0.7. Short
+    means up to 6 digits, or 3 for a float16. Order and ties stay as they were.
+
+    >>> widen(np.array([0.7, 612.3], dtype=np.float32)).tolist()
+    [0.7, 612.3]
+    """
+    wide = numbers.astype(np.float64, copy=False)
+    if numbers.dtype not in (np.float32, np.float16):
+        return wide
+    bits, fraction_bits, scales = _NARROW[numbers.itemsize]
+    scale = scales.take(numbers.view(bits) >> fraction_bits, mode="clip")
+    decimal = wide * scale
+    np.rint(decimal, out=decimal)
+    decimal /= scale
+    return np.where(decimal.astype(numbers.dtype) == numbers, decimal, wide)
+
+
+def _widen_one(number: np.float32 | np.float16) -> float:
+    """`widen` without the fixed cost of arrays."""
+    wide = float(number)
+    if math.isinf(wide):
+        return wide
+    bits, fraction_bits, scales = _NARROW[number.itemsize]
+    scale = scales.item(int(number.view(bits)) >> fraction_bits)
+    decimal: float = round(wide * scale) / scale
+    return decimal if type(number)(decimal) == number else wide
