@@ -1,44 +1,32 @@
 """State saved by each released format must open, whole, and go on as an unbroken run would."""
 
+import json
+import pickle
 import shutil
+import sqlite3
+import zlib
+from contextlib import closing, suppress
 
-import numpy as np
-import pandas as pd
 import pytest
 
+from tests.fixtures import cases
+from tests.fixtures.cases import ROWS, SAVED_ROWS
 from tests.serving import Service
-from tests.support import ROOT
+from tests.support import ROOT, eventually
 
 OPTIONS = (
     *("--id=id", "--score=a", "--score=b", "--by=side", "--weight=weight", "--threshold=0.333"),
     *("--window=10m", "--window=500", "--window=all", "--max-bins=64", "--reference=reference.bin"),
 )
-SAVED_ROWS, QUEUED_ROWS, ROWS = 5000, 5100, 7000
+QUEUED_ROWS = 5100
+RELEASES = sorted(path.parent for path in ROOT.glob("tests/fixtures/*/objects.tar.xz"))
 
-
-def events():
-    """Made by arithmetic alone, so that they never change. Model a breaks at row 3,000."""
-    row = np.arange(ROWS)
-    label, noise = row * 7919 % 10 < 4, row * row * 2_654_435_761 % 1009 / 1009
-    return pd.DataFrame(
-        {
-            "id": row,
-            "timestamp": 1_714_564_800 + row // 2,
-            "label": label,
-            "a": (0.7 * noise + 0.3 * label * (row < 3000)).round(4),
-            "b": (0.8 * noise + 0.2 * label).round(4),
-            "weight": 1 + row % 3,
-            "side": np.where(row % 4, "left", "right"),
-        }
-    )
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
 def post(service, start, end):
-    """Each label comes 200 rows after its prediction. Returns the count of events so far."""
-    rows = events()
-    labels = rows[max(start - 200, 0) : end - 200][["id", "label", "timestamp"]]
-    predictions = rows[start:end].drop(columns="label")
-    sides = predictions, labels.assign(timestamp=labels.timestamp + 100)
+    """Returns the count of events so far."""
+    sides = cases.sides(start, end)
     assert service.post(event for side in sides for event in side.to_dict("records"))[0] == 200
     return 2 * end - 200
 
@@ -62,3 +50,113 @@ def test_it_opens_and_goes_on(archive, tmp_path):
         200,
         6800,
     )
+
+
+def unpack_fixture(release, name, directory):
+    """Returns what the release showed."""
+    shutil.unpack_archive(release / f"{name}.tar.xz", directory)
+    return json.loads((directory / "shown.json").read_text())
+
+
+def differences(found, expected):
+    """Later releases may show more."""
+    return [
+        (key, found.get(key, "absent"), value)
+        for key, value in expected.items()
+        if found.get(key, "absent")
+        != (pytest.approx(value, rel=1e-9, nan_ok=True) if isinstance(value, float) else value)
+    ]
+
+
+def without_verdicts(shown):
+    """Later releases may decide otherwise on new events, but a broken model must stay in alarm."""
+    still_broken = ("roc_auc is drifting", "roc_auc episodes", "a/None drift roc_auc is drifting")
+    still_broken += tuple(
+        f"rocstream_{name} kind=roc_auc model=a" for name in ("drift", "drift_episodes_total")
+    )
+    return {
+        key: value
+        for key, value in shown.items()
+        if key in still_broken or not any(word in key for word in ("drift", "episode", "reference"))
+    }
+
+
+@each_release
+@pytest.mark.parametrize("name", [*cases.pickled_objects(), "monitor"])
+def test_an_object_opens_whole_and_goes_on(release, name, tmp_path):
+    shown, data = unpack_fixture(release, "objects", tmp_path)[name], (tmp_path / name).read_bytes()
+    if name == "monitor":
+        target = cases.monitor()
+        target.restore(data)
+    else:
+        target = pickle.loads(data)
+    assert not differences(cases.shown(name, target), shown["saved"])
+    cases.feed(name, target, SAVED_ROWS, ROWS)
+    assert not differences(cases.shown(name, target), without_verdicts(shown["later"]))
+
+
+@each_release
+def test_rivers_detector_still_knows_that_its_episode_is_open(release, tmp_path):
+    unpack_fixture(release, "objects", tmp_path)
+    detector, changes = pickle.loads((tmp_path / "river-detector").read_bytes()), []
+    for row in [*cases.events()[:3000].itertuples()] * 4:  # as the model was before it broke
+        detector.update(row.label, row.a)
+        changes += [change.drifting for change in detector.changes if change.kind == "roc_auc"]
+    assert changes == [False]
+
+
+def replace_topic_id(path, old, new):
+    """A broker picks each topic's id, and a topic with another id would be read from its start."""
+    assert len(old) == len(new)
+    with closing(sqlite3.connect(path)) as db, db:
+        total = 0
+        for place, record in db.execute("SELECT path, record FROM records").fetchall():
+            body = record[9:].replace(old.encode(), new.encode())
+            record = record[:5] + zlib.crc32(body).to_bytes(4, "little") + body
+            db.execute("UPDATE records SET record = ? WHERE path = ?", (record, place))
+            total += zlib.crc32(record, zlib.crc32(place.encode()))
+        db.execute("UPDATE manifest SET checksum = ?", (total,))
+
+
+def assert_resumes_to(expected, directory, *options, stdin=None):
+    with Service(directory, "serve", *options, "--state-dir=state", stdin=stdin) as service:
+
+        def left():
+            return differences(cases.gauges_shown(service.metrics()), expected)
+
+        service.wait_for()
+        with suppress(AssertionError):
+            eventually(lambda: not left(), 40)
+        assert not left()
+        assert "resumed from" in service.log
+        assert service.stop() == 0
+
+
+@each_release
+@pytest.mark.parametrize("name", ["file", "joined-files", "pipe"])
+def test_the_state_of_a_local_source_opens_whole_and_goes_on(release, name, tmp_path):
+    shown, piped = unpack_fixture(release, name, tmp_path), tmp_path / "piped.csv"
+    piped.touch()
+    with piped.open() as nothing:
+        assert_resumes_to(shown["saved"], tmp_path, *cases.SERVICES[name], stdin=nothing)
+    cases.supply(name, SAVED_ROWS, ROWS, tmp_path, None)
+    with piped.open() as rest:
+        later = without_verdicts(shown["later"])
+        assert_resumes_to(later, tmp_path, *cases.SERVICES[name], stdin=rest)
+
+
+@each_release
+@pytest.mark.parametrize("name", cases.TOPICS)
+def test_the_state_of_a_kafka_source_opens_whole_and_goes_on(release, name, broker, tmp_path):
+    shown = unpack_fixture(release, name, tmp_path)
+    for topic, partitions in cases.TOPICS[name].items():
+        broker.create_topic(partitions, topic)
+        ids = shown["topic_ids"][topic], cases.topic_id(broker, topic)
+        replace_topic_id(tmp_path / "state" / "state.db", *ids)
+    options = [*cases.SERVICES[name], "--kafka", broker.address]
+    cases.supply(name, 0, SAVED_ROWS, tmp_path, broker)
+    assert_resumes_to(shown["saved"], tmp_path, *options)
+    cases.supply(name, SAVED_ROWS, ROWS, tmp_path, broker)
+    assert_resumes_to(without_verdicts(shown["later"]), tmp_path, *options)
+    for topic in cases.TOPICS[name]:
+        broker.delete_topic(topic)
