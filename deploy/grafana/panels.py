@@ -50,7 +50,7 @@ def dashboard(
             row.with_panel(panel)
         board.with_row(row)
     built = board.build()
-    everything = [own for top in built.panels for own in (top, *getattr(top, "panels", ()))]
+    everything = [one for top in built.panels for one in (top, *getattr(top, "panels", ()))]
     for number, panel in enumerate(everything, start=1):
         panel.id_val = number
     return built
@@ -118,9 +118,11 @@ def lines(title: str, about: str, queries: Queries, unit: str = "none") -> Panel
     return panel.unit(unit).show_points(options.VisibilityMode.NEVER)
 
 
-def band(title: str, about: str, name: str, value: str, lower: str, upper: str) -> Panel:
-    """A line with its interval shaded."""
-    top, bottom = "95% upper", "95% lower"
+def band(
+    title: str, about: str, name: str, value: str, lower: str, upper: str, of: str = "95%"
+) -> Panel:
+    """A line with a range shaded, which the legend names by `of`."""
+    top, bottom = f"{of} upper", f"{of} lower"
     panel = lines(title, about, {name: value, top: upper, bottom: lower})
     edge = {"color": _color("blue"), "custom.lineWidth": 0}
     _override(panel, name, {"color": _color("blue"), "custom.lineWidth": 2})

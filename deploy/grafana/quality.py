@@ -29,10 +29,11 @@ def quality() -> Dashboard:
             panels.variable("window", f"{source}{{{_MODEL}}}"),
         ],
         rows={
+            "Incidents": _incidents(),
             "Measured on labelled events": _measured(),
             "Curves of a binary model, as the window stands": _curves(),
             "Drift": _drift(),
-            "Segments (--by)": _segments(),
+            "Segments and versions (--by, --by-each, --model-version)": _segments(),
             "Thresholds of a binary model": _thresholds(),
         },
         folded={
@@ -41,6 +42,42 @@ def quality() -> Dashboard:
             "Classes of a multiclass model (--classes)": _classes(),
         },
     )
+
+
+def _incidents() -> list[Panel]:
+    def drift(name: str) -> str:
+        return _gauge(f"drift_{name}", where=_MODEL + ', kind="roc_auc"')
+
+    began = _gauge("incident_began_timestamp_seconds", where=_MODEL)
+    return [
+        panels.states(
+            "Incidents of every model",
+            "One incident is one thing gone wrong, whichever kinds and segments it touches.",
+            {"{{model}}": _gauge("incident", "model", _JOB)},
+            {0: ("none", "green"), 1: ("open", "red")},
+        ).span(6),
+        band(
+            "ROC AUC in its usual range",
+            "The recent value, and where it usually lies at this hour and weekday.",
+            "Recent",
+            f"{drift('reference')} + {drift('change')}",
+            drift("usual_lower"),
+            drift("usual_upper"),
+            of="Usual",
+        ),
+        number(
+            "The open incident began",
+            "Its estimated start, on the predictions' clock.",
+            f"1000 * {began}",
+            "dateTimeAsIso",
+        ).height(8),
+        listing(
+            "The open incident's causes",
+            "The segments or versions that explain it. None means that it is everywhere.",
+            {"Change": _gauge("incident_cause", "field, segment", _MODEL)},
+            sort_by="Change",
+        ).span(6),
+    ]
 
 
 def _measured() -> list[Panel]:
@@ -123,13 +160,13 @@ def _drift() -> list[Panel]:
     return [
         panels.states(
             "Drift timeline",
-            "Each kind of drift against the reference. It does not depend on the window.",
+            "Episodes of each kind, harmless ones too. They do not depend on the window.",
             {"{{kind}}": f"max by (kind) ({state})"},
             _DRIFT_STATES,
         ).span(12),
         lines(
-            "Change from the reference",
-            "Recent value less the reference's: ROC AUC, positive rate, Brier score (calibration). "
+            "Change from the usual",
+            "Recent value less the usual one: ROC AUC, positive rate, Brier score (calibration). "
             "For score, the KS distance.",
             {"{{kind}}": _gauge("drift_change", "kind", _MODEL)},
         ).span(12),
@@ -138,16 +175,17 @@ def _drift() -> list[Panel]:
 
 def _segments() -> list[Panel]:
     def column(name: str) -> str:
-        return _gauge(f"segment_{name}", "segment")
+        return _gauge(f"segment_{name}", "field, segment")
 
     large = f"{column('roc_auc')} and {column('window_events')} >= {_MIN_SEGMENT_EVENTS}"
     worst = f"bottomk(10, {large})"
+    drifting = _gauge("segment_drift", "field, segment, kind", _MODEL)
     columns = {
         "95% lower": column("roc_auc_lower"),
         "95% upper": column("roc_auc_upper"),
         "Average precision": column("average_precision"),
         "Events": column("window_events"),
-        "Kinds drifting": f"sum by (segment) ({_gauge('segment_drift', 'segment, kind', _MODEL)})",
+        "Kinds drifting": f"sum by (field, segment) ({drifting})",
     }
     about = f"The lowest ROC AUC among segments with at least {_MIN_SEGMENT_EVENTS} events."
     return [
@@ -157,7 +195,9 @@ def _segments() -> list[Panel]:
             {"ROC AUC": worst} | {name: f"{expr} and {worst}" for name, expr in columns.items()},
             sort_by="ROC AUC",
         ).span(12),
-        lines("Worst segments over time", about, {"{{segment}}": f"bottomk(5, {large})"}).span(12),
+        lines(
+            "Worst segments over time", about, {"{{field}} {{segment}}": f"bottomk(5, {large})"}
+        ).span(12),
     ]
 
 

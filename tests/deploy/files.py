@@ -30,8 +30,8 @@ def dashboard(name):
 def panels(name):
     """Every panel, with those of folded rows."""
     tops = dashboard(name)["panels"]
-    return [own for top in tops for own in (top, *top.get("panels", ())) if own["type"] != "row"]
+    return [one for top in tops for one in (top, *top.get("panels", ())) if one["type"] != "row"]
 
 
 def queries(name):
-    return [(panel["title"], own["expr"]) for panel in panels(name) for own in panel["targets"]]
+    return [(panel["title"], query["expr"]) for panel in panels(name) for query in panel["targets"]]

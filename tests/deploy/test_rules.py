@@ -32,7 +32,7 @@ def window(lower, upper, events=1000, positives=100, prefix="", **labels):
         "window_positives": positives,
     }
     labels = FRAUD | {"window": "1h"} | labels
-    return [own for name, v in values.items() for own in series(prefix + name, v, **labels)]
+    return [found for name, v in values.items() for found in series(prefix + name, v, **labels)]
 
 
 def multiclass(*uppers):
@@ -51,11 +51,19 @@ def drift(kind, change=0.2, drifting=1, **labels):
     return series("drift", drifting, **labels) + series("drift_change", change, **labels)
 
 
-def class_drift(*changes):
-    found = series("drift", 1, **FRAUD, kind="roc_auc") + multiclass(*[0.9] * len(changes))
-    for name, change in enumerate(changes):
-        found += series("class_drift_change", change, **FRAUD, kind="roc_auc", class_=name)
-    return found
+def incident(is_open=1, usual=0.9, **labels):
+    labels |= FRAUD
+    return series("incident", is_open, **labels) + series(
+        "drift_reference", usual, kind="roc_auc", **labels
+    )
+
+
+def newest_events(**models):
+    return [
+        found
+        for model, times in models.items()
+        for found in series("last_event_timestamp_seconds", times, model=model)
+    ]
 
 
 def serving(**labels):
@@ -102,7 +110,18 @@ class Firing(NamedTuple):
 
 HEALTHY = window(0.88, 0.92)
 LOW = "ROC AUC of fraud is under its floor: at most {}.".format
-FELL = "ROC AUC of fraud has moved by -0.080 from its reference."
+OPEN = "fraud has an incident."
+SERVING, STOPPED = "0+60x480", "0+0x480"
+EXPLAINED = [
+    *series("incident_kind", 1, **FRAUD, kind="score"),
+    *series("incident_kind", 1, **FRAUD, kind="roc_auc"),
+    *series("incident_kind", 1, model="churn", kind="calibration"),
+    *series("incident_cause", -0.3, **FRAUD, field="country", segment="de"),
+    *series("incident_cause", -0.3, **FRAUD, field="country", segment="de", instance="b"),
+    *series("incident_cause", -0.1, **FRAUD, segment="web"),
+    *series("incident_began_timestamp_seconds", 1772444400, **FRAUD),
+    *series("incident_confirmed", 0, **FRAUD),
+]
 STALE = "rocstream reads no usable events, so its results stand still."
 LOST = "Kafka deleted records of t before rocstream read them."
 BEHIND = "a is {} records behind and not catching up.".format
@@ -131,27 +150,36 @@ FIRING = {
         FRAUD,
     ),
     "low macro mean": Firing("AucLow", multiclass(0.5, 0.6, 0.4), 10, LOW("0.500"), FRAUD),
-    "a large fall": Firing("AucFell", HEALTHY + drift("roc_auc", -0.08), 15, FELL, FRAUD),
-    "a large fall that a new replica has not seen": Firing(
-        "AucFell",
-        HEALTHY + drift("roc_auc", -0.08) + drift("roc_auc", 0, 0, instance="b"),
-        15,
-        FELL,
+    "low by nature, whatever its incidents": Firing(
+        "AucLow", window(0.4, 0.5) + incident(0, usual=0.5), 10, LOW("0.500"), FRAUD
+    ),
+    "low in the only model, which scores in batches": Firing(
+        "AucLow", window(0.4, 0.5) + newest_events(fraud=STOPPED), 10, LOW("0.500"), FRAUD, 100
+    ),
+    "an incident": Firing("Incident", incident(), 5, OPEN, FRAUD),
+    "an incident that a new replica has not seen": Firing(
+        "Incident", incident() + incident(0, instance="b"), 5, OPEN, FRAUD
+    ),
+    "an incident says what, where and when": Firing(
+        "Incident",
+        incident() + EXPLAINED,
+        5,
+        "fraud has an incident of roc_auc, score in country de and segment web, "
+        "from about 2026-03-02 09:40 UTC. Labels have not confirmed it yet.",
         FRAUD,
     ),
-    "a large fall of the macro mean": Firing("AucFell", class_drift(-0.16, 0), 15, FELL, FRAUD),
     "worse calibration": Firing(
         "QualityDrift",
         drift("calibration"),
         30,
-        "fraud is worse than its reference in calibration.",
+        "fraud is worse than usual in calibration.",
         FRAUD | {"kind": "calibration"},
     ),
     "scores moved": Firing(
         "PopulationDrift",
         drift("score"),
         60,
-        "The score of fraud has moved from its reference.",
+        "The score of fraud has left its usual range.",
         FRAUD | {"kind": "score"},
     ),
     "no positives": Firing(
@@ -266,11 +294,25 @@ QUIET = {
     "repaired": ("AucLow", HEALTHY + window(0.4, 0.5, 9000, window="24h"), 60),
     "one replica replays a bad day": ("AucLow", HEALTHY + window(0.4, 0.5, instance="b"), 60),
     "one weak class": ("AucLow", multiclass(0.5, 0.9, 0.9), 60),
-    "a small fall": ("AucFell", HEALTHY + drift("roc_auc", -0.02), 60),
-    "a fall within chance": ("AucFell", HEALTHY + drift("roc_auc", -0.08, drifting=0), 60),
-    "prevalence fell": ("AucFell", HEALTHY + drift("prevalence", -0.2), 60),
-    "one class of many fell": ("AucFell", class_drift(-0.08, 0, 0), 60),
-    "a floor of 0": ("AucFell", HEALTHY + drift("roc_auc", -0.3) + floor(0), 60),
+    "an incident has paged for it": ("AucLow", window(0.4, 0.5) + incident(), 60),
+    "a rolled-back version lingers in the window": (
+        "AucLow",
+        window(0.4, 0.5) + incident("1+0x20 0+0x99"),
+        100,
+    ),
+    "late labels condemn a model that no longer serves": (
+        "AucLow",
+        window(0.4, "0.9+0x40 0.5+0x80") + newest_events(fraud=STOPPED, successor=SERVING),
+        100,
+    ),
+    "a harmless episode": ("Incident", incident(0) + drift("prevalence") + drift("score"), 90),
+    "an old incident passes in a replay": ("Incident", incident("0 1+0x3 0+0x60"), 60),
+    "a floor of 0": ("Incident", incident() + floor(0), 60),
+    "a model that no longer serves": (
+        "TooFewLabels",
+        window("_", "_", "0+0x400", "0+0x400") + newest_events(fraud=STOPPED, successor=SERVING),
+        400,
+    ),
     "only scores moved": ("QualityDrift", drift("score"), 90),
     "enough in the long window": (
         "TooFewLabels",
@@ -321,7 +363,8 @@ def never_fired(name, until_minute):
 def test_an_alert_is_quiet_until_its_hold_time_and_then_fires(tmp_path, case):
     name = "Rocstream" + case.alert
     labels = alerts()[name]["labels"] | ({} if case.labels is None else JOB | case.labels)
-    expected = [{"exp_labels": labels, "exp_annotations": {"summary": case.summary}}]
+    annotations = {"summary": case.summary, "runbook_url": f"docs/alerts.md#{name.lower()}"}
+    expected = [{"exp_labels": labels, "exp_annotations": annotations}]
     run_rules(
         tmp_path,
         case.inputs,
@@ -345,9 +388,11 @@ def test_no_false_alarm(tmp_path, alert, inputs, minutes):
     [
         ("LabelsStopped", join("0+10x180 1800+0x199 1810+10x60"), 380, 381),
         ("RecordsLost", lost("0+0x4 9+0x120"), 60, 70),
+        ("Incident", incident("1+0x20 0+0x20"), 20, 21),
+        ("AucLow", window(0.4, 0.5) + newest_events(fraud=STOPPED, successor=SERVING), 29, 30),
     ],
 )
-def test_an_alert_that_remembers_ends(tmp_path, alert, inputs, firing_at, over_at):
+def test_an_alert_ends(tmp_path, alert, inputs, firing_at, over_at):
     expr = f'count(ALERTS{{alertname="Rocstream{alert}"}})'
     checks = [
         {"expr": expr, "eval_time": f"{firing_at}m", "exp_samples": [{"labels": "{}", "value": 1}]},
@@ -362,7 +407,7 @@ def test_every_alert_has_a_case():
 
 def test_only_a_bad_model_or_a_dead_monitor_pages():
     paging = {name for name, rule in alerts().items() if rule["labels"]["severity"] == "critical"}
-    assert paging == {"RocstreamAucLow", "RocstreamAucFell", "RocstreamDown"}
+    assert paging == {"RocstreamIncident", "RocstreamAucLow", "RocstreamDown"}
 
 
 def test_prometheus_accepts_the_configuration_with_its_rules():

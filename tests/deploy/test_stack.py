@@ -26,6 +26,7 @@ MULTICLASS = BINARY | {"job": "rocstream-classes", "model": "animals"}
 EVERY_JOB = {"job": ".*", "instance": ".*"}
 PER_CLASS = {"ROC AUC per class", "Classes"}
 FOR_ANY_MODEL = {"ROC AUC", "Average precision", "Events", "Drift timeline"}
+DURING_AN_INCIDENT = {"The open incident began", "The open incident's causes"}
 WAIT_S = 180
 
 
@@ -34,7 +35,7 @@ def hasty_rules(directory):
     floor = {"record": "rocstream:roc_auc_floor", "labels": {"model": "champion"}, "expr": "0.8"}
     groups = [*rule_groups(), {"name": "floors", "rules": [floor]}]
     for group in groups:
-        group["rules"] = [own | {"for": "2s"} if "for" in own else own for own in group["rules"]]
+        group["rules"] = [one | {"for": "2s"} if "for" in one else one for one in group["rules"]]
     path = directory / "rules.yml"
     path.write_text(json.dumps({"groups": groups}))
     return path
@@ -55,7 +56,7 @@ def start(stack, broker, directory):
         "rocstream-workers": ("reduce", *shared, "--topic", events, "--group", events),
         "rocstream-summary": ("serve", *shared),
     }
-    services = {job: stack.enter_context(Service(directory, *own)) for job, own in commands.items()}
+    services = {job: stack.enter_context(Service(directory, *how)) for job, how in commands.items()}
     example = ROOT / "examples" / "kafka_producer.py"
     producer = [sys.executable, example, *kafka, "--topic", events, "--rate", "100"]
     stack.callback(stack.enter_context(subprocess.Popen(producer)).kill)
@@ -89,8 +90,9 @@ def without_data(prometheus, name, choices, wanted=lambda _title: True):
 
 
 def empty_panels(prometheus):
+    elsewhere = PER_CLASS | DURING_AN_INCIDENT | {"ROC AUC in its usual range"}
     return [
-        *without_data(prometheus, "quality", BINARY, lambda title: title not in PER_CLASS),
+        *without_data(prometheus, "quality", BINARY, lambda title: title not in elsewhere),
         *without_data(prometheus, "quality", MULTICLASS, (PER_CLASS | FOR_ANY_MODEL).__contains__),
         *without_data(prometheus, "health", EVERY_JOB),
     ]
@@ -131,7 +133,7 @@ def test_every_panel_has_data_and_only_the_degraded_model_pages(broker, tmp_path
         assert pages(prometheus) == set()
 
         produce(4, 10_000, now - 200, now - 100, 0.5)
-        expected = {("RocstreamAucLow", "champion"), ("RocstreamAucFell", "champion")}
+        expected = {("RocstreamAucLow", "champion")}
         eventually(lambda: pages(prometheus) >= expected, WAIT_S)
         assert pages(prometheus) == expected
         evaluated = [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]

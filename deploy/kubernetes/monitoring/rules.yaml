@@ -50,7 +50,37 @@ spec:
                   and rocstream_class_window_positives >= 20)
             )
 
-        # A long window stays low long after a repair, so the shortest one can end the alert.
+        # A model that has been silent for half an hour while another goes on, as after a rollback.
+        # Its windows keep their last values, which are no longer news.
+        - record: rocstream:model_stopped
+          expr: |2
+              max without (instance, pod) (
+                rocstream_last_event_timestamp_seconds - rocstream_last_event_timestamp_seconds offset 30m
+              ) == 0
+            and ignoring (model)
+              max without (instance, pod, model) (changes(rocstream_last_event_timestamp_seconds[30m])) > 0
+
+        # Its kinds, causes and start can change while it lasts. So they are no labels of the alert,
+        # which would page again for each change.
+        - alert: RocstreamIncident
+          expr: max without (instance, pod) (rocstream_incident) == 1 unless on (model) rocstream:roc_auc_floor == 0
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            runbook_url: docs/alerts.md#rocstreamincident
+            summary: >-
+              {{- $of := printf "{job=%q, model=%q}" $labels.job $labels.model -}}
+              {{ $labels.model }} has an incident
+              {{- range $i, $kind := printf "max by (kind) (rocstream_incident_kind%s)" $of | query | sortByLabel "kind" }}
+              {{- if $i }},{{ else }} of{{ end }} {{ $kind.Labels.kind }}{{ end }}
+              {{- range $i, $cause := printf "max by (field, segment) (rocstream_incident_cause%s)" $of | query | sortByLabel "segment" }}
+              {{- if $i }} and{{ else }} in{{ end }} {{ or $cause.Labels.field "segment" }} {{ $cause.Labels.segment }}{{ end }}
+              {{- range printf "min(rocstream_incident_began_timestamp_seconds%s)" $of | query }}, from about {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}.
+              {{- range printf "max(rocstream_incident_confirmed%s) == 0" $of | query }} Labels have not confirmed it yet.{{ end }}
+
+        # A long window stays low long after a repair or a rollback, so the shortest one can end the
+        # alert. For a model that is usually over its floor, a recent incident has paged already.
         - alert: RocstreamAucLow
           expr: |2
               min without (window) (rocstream:roc_auc_upper and rocstream:judged_window_events)
@@ -59,51 +89,56 @@ spec:
               max without (window) (
                 rocstream:roc_auc_lower and bottomk without (window) (1, rocstream:judged_window_events)
               ) > rocstream:model_floor
+            unless
+              (
+                  max without (instance, pod, kind) (
+                      rocstream_drift_reference{kind="roc_auc"}
+                    or
+                      avg without (class) (rocstream_class_drift_reference{kind="roc_auc"})
+                  ) > rocstream:model_floor
+                and
+                  max without (instance, pod) (max_over_time(rocstream_incident[7d])) == 1
+              )
+            unless
+              rocstream:model_stopped
           for: 10m
           labels:
             severity: critical
           annotations:
+            runbook_url: docs/alerts.md#rocstreamauclow
             summary: 'ROC AUC of {{ $labels.model }} is under its floor: at most {{ printf "%.3f" $value }}.'
 
-        # Drift alone can be a fall of 0.01, which is not worth waking anyone.
-        - alert: RocstreamAucFell
-          expr: |2
-              min without (instance, pod, kind) (
-                  (rocstream_drift_change or avg without (class) (rocstream_class_drift_change))
-                and
-                  rocstream_drift{kind="roc_auc"} == 1
-              ) <= -0.05
-            and
-              rocstream:model_floor
-          for: 15m
-          labels:
-            severity: critical
-          annotations:
-            summary: 'ROC AUC of {{ $labels.model }} has moved by {{ printf "%.3f" $value }} from its reference.'
-
+        # An episode that does harm is part of an incident. These two are for the record.
         - alert: RocstreamQualityDrift
           expr: max without (instance, pod) (rocstream_drift{kind=~"roc_auc|calibration"}) == 1
           for: 30m
           labels:
-            severity: warning
+            severity: info
           annotations:
-            summary: "{{ $labels.model }} is worse than its reference in {{ $labels.kind }}."
+            runbook_url: docs/alerts.md#rocstreamqualitydrift
+            summary: "{{ $labels.model }} is worse than usual in {{ $labels.kind }}."
 
-        # Scores and prevalence move with the hour and the season, often with no harm to the model.
         - alert: RocstreamPopulationDrift
           expr: max without (instance, pod) (rocstream_drift{kind=~"score|prevalence"}) == 1
           for: 1h
           labels:
             severity: info
           annotations:
-            summary: "The {{ $labels.kind }} of {{ $labels.model }} has moved from its reference."
+            runbook_url: docs/alerts.md#rocstreampopulationdrift
+            summary: "The {{ $labels.kind }} of {{ $labels.model }} has left its usual range."
 
         - alert: RocstreamTooFewLabels
-          expr: rocstream:model_floor unless max without (window) (rocstream:judged_window_events)
+          expr: |2
+              rocstream:model_floor
+            unless
+              max without (window) (rocstream:judged_window_events)
+            unless
+              rocstream:model_stopped
           for: 6h
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamtoofewlabels
             summary: "No window of {{ $labels.model }} has enough of each class to judge ROC AUC."
 
     - name: rocstream-stream
@@ -118,6 +153,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamstreamstale
             summary: "{{ $labels.job }} reads no usable events, so its results stand still."
 
         - alert: RocstreamModelQuiet
@@ -129,6 +165,7 @@ spec:
           labels:
             severity: info
           annotations:
+            runbook_url: docs/alerts.md#rocstreammodelquiet
             summary: "The newest event of {{ $labels.model }} is over an hour old."
 
         # Windows end at the newest labelled event. A day and a bit lets daily batches of labels pass.
@@ -143,6 +180,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamresultsfrozen
             summary: "{{ $labels.job }} has had no newer label for a day, so its results stand still."
 
         # The hold is longer than the range, so that one burst of bad events passes unreported.
@@ -157,6 +195,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreameventsrejected
             summary: "{{ $labels.job }} rejects {{ humanizePercentage $value }} of its events."
 
         - alert: RocstreamSeriesOverflow
@@ -165,6 +204,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamseriesoverflow
             summary: "{{ $labels.job }} has no room for another {{ $labels.level }}."
 
     - name: rocstream-join
@@ -192,6 +232,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamlabelsstopped
             summary: "{{ $labels.job }} gets predictions, but its labels have stopped."
 
         # New predictions are dropped from 90% on. The rest is kept for labels.
@@ -201,6 +242,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamjoindiskfilling
             summary: "The join of {{ $labels.job }} uses {{ humanizePercentage $value }} of its disk limit."
 
         - alert: RocstreamJoinDropping
@@ -209,6 +251,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamjoindropping
             summary: "The join of {{ $labels.job }} is at its disk limit and drops events."
 
     - name: rocstream-kafka
@@ -219,6 +262,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreambrokerunreachable
             summary: "{{ $labels.job }} cannot reach Kafka."
 
         - alert: RocstreamTopicMissing
@@ -227,6 +271,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamtopicmissing
             summary: "{{ $labels.job }} finds no topic {{ $labels.topic }}."
 
         - record: rocstream:kafka_lag_records:sum
@@ -246,6 +291,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamlagging
             summary: '{{ $labels.instance }} is {{ printf "%.0f" $value }} records behind and not catching up.'
 
         # Records are mostly lost during an outage and counted before the first scrape after it,
@@ -263,6 +309,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamrecordslost
             summary: "Kafka deleted records of {{ $labels.topic }} before {{ $labels.job }} read them."
 
         # A worker commits even with nothing to read, to tell the server that its partitions are idle.
@@ -272,6 +319,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamworkernotcommitting
             summary: "Worker {{ $labels.instance }} has partitions and commits nothing."
 
     - name: rocstream-process
@@ -286,6 +334,7 @@ spec:
           labels:
             severity: critical
           annotations:
+            runbook_url: docs/alerts.md#rocstreamdown
             summary: 'No replica of {{ or $labels.job "rocstream" }} can be scraped.'
 
         - alert: RocstreamReplicaDown
@@ -297,6 +346,7 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamreplicadown
             summary: "{{ $labels.instance }} of {{ $labels.job }} cannot be scraped."
 
         - alert: RocstreamCheckpointsFailing
@@ -305,4 +355,5 @@ spec:
           labels:
             severity: warning
           annotations:
+            runbook_url: docs/alerts.md#rocstreamcheckpointsfailing
             summary: "{{ $labels.instance }} cannot save its state."
