@@ -124,3 +124,17 @@ class Incident:
     end_event: int | None
     confirmed: bool = True
     """False while it rests on scores alone, because the labels have not come."""
+
+
+@dataclass(frozen=True)
+class FeedTrouble:
+    """A fault in the feed of labels, as the label join sees it. It becomes an incident."""
+
+    kind: str
+    """Such as ``labels_stopped`` or ``labels_unmatched``."""
+    began_time: float | None
+    alarm_time: float | None
+    end_time: float | None
+    """None while it lasts."""
+    size: float
+    summary: str
