@@ -13,11 +13,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import labelled_scores
 from rocstream import ScoreHistogram
 from rocstream.decode.fields import Fields
+from rocstream.monitor.periods import CalendarPeriod, period_starts
 from rocstream.monitor.routing import Layout
 from rocstream.scores.bins import Budget
 from rocstream.spark import counting, rows
 from rocstream.spark.columns import Reader
-from rocstream.spark.periods import Period, period_starts
 
 BUDGET = Budget(16_384)
 
@@ -29,7 +29,7 @@ def task(fields, names, layout, period=None):
 
 @pytest.mark.parametrize(
     ("period", "code"),
-    [*zip(get_args(Period), ["min", "h", "D", "W-SUN", "M", "Q", "Y"], strict=True)],
+    [*zip(get_args(CalendarPeriod), ["min", "h", "D", "W-SUN", "M", "Q", "Y"], strict=True)],
 )
 def test_periods_agree_with_pandas(period, code):
     midnights = pd.date_range("1969-12-20", "2025-01-10", freq="D").as_unit("s").asi8

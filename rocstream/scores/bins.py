@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.scores import grid
-from rocstream.scores.inputs import Events
+from rocstream.scores.inputs import MIN_WEIGHT, Events
 
 # Sorting and binning this many events at a time keeps them in the processor's cache.
 _CHUNK_EVENTS = 1 << 17
@@ -199,10 +199,12 @@ def merge(parts: Sequence[Bins], budget: Budget = EXACT) -> Bins:
     if any(part.squares is not None for part in parts):
         squares = np.array([*map(gather, np.hstack([part.squared_weights for part in parts]))])
     if level:
-        own = [np.zeros(len(part)) if part.excess is None else part.excess for part in parts]
+        within = [np.zeros(len(part)) if part.excess is None else part.excess for part in parts]
         spread = score - lowest.take(bin_of)
         with np.errstate(over="ignore"):
-            excess = gather(np.concatenate(own) + _excess(spread * (positive + negative), spread))
+            excess = gather(
+                np.concatenate(within) + _excess(spread * (positive + negative), spread)
+            )
     return Bins(
         score=lowest,
         positive=gather(positive),
@@ -214,6 +216,56 @@ def merge(parts: Sequence[Bins], budget: Budget = EXACT) -> Bins:
         highest=max(part.highest for part in parts),
         level=level,
         cuts=cuts,
+    )
+
+
+def take_back(bins: Bins, events: Events) -> Bins:
+    """The bins without these events. One whose bin has none of its class is passed over.
+
+    Counts come out exact, though bins that were joined stay joined.
+
+    >>> events = Events(np.array([False, True, True]), np.array([0.1, 0.5, 0.9]))
+    >>> take_back(count(events), events.take(slice(1, 2))).score
+    array([0.1, 0.9])
+    """
+    if not bins.events:
+        return bins
+    at = np.maximum(bins.score.searchsorted(events.y_score, side="right") - 1, 0)
+    above = events.y_score - bins.score[at]
+    held = np.array([bins.positive, bins.negative])
+    side = (~events.y_true).astype(np.int64)
+    found = ((above == 0) | ((above > 0) & bins.mixed[at])) & (held[side, at] > 0)
+    at, side, above, weight = at[found], side[found], above[found], events.weights()[found]
+
+    def less(sums: Floats, amounts: Floats) -> Floats:
+        left: Floats = sums - np.bincount(side * len(bins) + at, amounts, sums.size).reshape(2, -1)
+        return left
+
+    left, squares = less(held, weight), None
+    left[left <= held * 1e-12] = 0  # all that rounding can have left behind
+    if bins.squares is None:
+        counts = left.sum(axis=1)
+    else:
+        squares = np.clip(less(bins.squares, weight**2), MIN_WEIGHT**2, None)
+        squares = np.minimum(squares, left**2)
+        counts = [bins.positives, bins.events - bins.positives] - np.bincount(side, minlength=2)
+        counts = np.maximum(counts, 1) * left.any(axis=1)
+    if not (kept := left.any(axis=0)).any():
+        return NO_BINS
+    excess = bins.excess
+    if excess is not None:
+        excess = _excess(excess - np.bincount(at, above * weight, len(bins)), excess)[kept]
+    score = bins.score[kept]
+    return replace(
+        bins,
+        score=score,
+        positive=left[0, kept],
+        negative=left[1, kept],
+        excess=excess,
+        squares=None if squares is None else squares[:, kept],
+        events=int(counts.sum()),
+        positives=int(counts[0]),
+        highest=bins.highest if excess is not None and excess[-1] else float(score[-1]),
     )
 
 

@@ -3,23 +3,32 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.arrays import Bools, Floats, Ints, Keys
 from rocstream.scores import intervals
-from rocstream.scores.areas import roc_auc
+from rocstream.scores.areas import average_precision, roc_auc, roc_auc_bounds
 from rocstream.scores.bins import Bins, count
 from rocstream.scores.inputs import Events, check_events
 from rocstream.scores.labels import BinaryLabels
 from rocstream.scores.reads import ScoreReads
 
+Verdict = Literal["better", "worse", "undecided"]
+
+# With fewer events of a class, the estimated variance is too rough to rest a verdict on.
+_FEWEST_FOR_A_VERDICT = 15
+
 
 @dataclass(frozen=True)
 class Comparison:
-    """The first model's ROC AUC less the second's, with a two-sided test."""
+    """The first model's ROC AUC less the second's, with a two-sided test.
+
+    `p_value` and `interval` hold for one look. `sequential_interval`, and so `verdict`, hold
+    however often the comparison is repeated as events are added.
+    """
 
     roc_auc_a: float
     roc_auc_b: float
@@ -29,6 +38,24 @@ class Comparison:
     p_value: float
     interval: tuple[float, float]
     paired: bool
+    sequential_interval: tuple[float, float]
+    average_precision_difference: float
+    average_precision_interval: tuple[float, float]
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether the first model's ROC AUC is known to be above or below the second's."""
+        low, high = self.sequential_interval
+        return "better" if low > 0 else "worse" if high < 0 else "undecided"
+
+
+class _Variances(NamedTuple):
+    """Of the two differences."""
+
+    roc_auc: float
+    average_precision: float
+    unseen: float = 0.0
+    """What the events outside a sample might add to `roc_auc`."""
 
 
 class PairSample(NamedTuple):
@@ -86,19 +113,26 @@ def paired(a: Bins, b: Bins, sample: PairSample, confidence: float = 0.95) -> Co
 
     The difference comes from the bins. Only its variance needs both scores of an event.
     """
-    auc_a, auc_b, variance = roc_auc(a), roc_auc(b), math.nan
-    if a.has_both_classes:
-        variance = 0.0
-        for rows, places_a, places_b, size in zip(
-            (sample.take(sample.y_true), sample.take(~sample.y_true)),
-            intervals.placements(a),
-            intervals.placements(b),
-            intervals.effective_sizes(a),
-            strict=True,
-        ):
-            gaps = places_a[_bin_of(a, rows.score_a)] - places_b[_bin_of(b, rows.score_b)]
-            variance += intervals.variance_of_mean(gaps - (auc_a - auc_b), rows.weight**2, size)
-    return _comparison(auc_a, auc_b, variance, confidence, None)
+    if not a.has_both_classes:
+        return _comparison(a, b, _Variances(math.nan, math.nan), confidence, None)
+    difference, variances = roc_auc(a) - roc_auc(b), np.zeros(3)
+    places = intervals.placements(a), intervals.placements(b)
+    influences = intervals.precision_influences(a), intervals.precision_influences(b)
+    for side, size in enumerate(intervals.effective_sizes(a)):
+        rows = sample.take(~sample.y_true if side else sample.y_true)
+        in_a, in_b, squares = _bin_of(a, rows.score_a), _bin_of(b, rows.score_b), rows.weight**2
+        gaps = places[0][side][in_a] - places[1][side][in_b] - difference
+        moves = influences[0][side][in_a] - influences[1][side][in_b]
+        moves *= a.negative_weight if side else a.positive_weight
+        # Models that differ on very few events may differ on none of a sample. So allow for one
+        # such event in it, with a gap of a half.
+        events = a.events - a.positives if side else a.positives
+        variances += (
+            intervals.variance_of_mean(gaps, squares, size),
+            intervals.variance_of_mean(moves, squares, size),
+            0.25 / max(len(gaps), 1) / size if len(gaps) < events else 0,
+        )
+    return _comparison(a, b, _Variances(*variances.tolist()), confidence, None)
 
 
 def compare_unpaired(a: ScoreReads, b: ScoreReads, confidence: float = 0.95) -> Comparison:
@@ -110,8 +144,9 @@ def compare_unpaired(a: ScoreReads, b: ScoreReads, confidence: float = 0.95) -> 
     variance, freedom = sum(variances), math.inf
     if variance > 0:
         shares = zip(variances, (a.events, b.events), strict=True)
-        freedom = 1 / sum((own / variance) ** 2 / (events - 1) for own, events in shares)
-    return _comparison(a.roc_auc(), b.roc_auc(), variance, confidence, freedom)
+        freedom = 1 / sum((part / variance) ** 2 / (events - 1) for part, events in shares)
+    of_precision = sum(intervals.average_precision_variance(scores.bins()) for scores in (a, b))
+    return _comparison(a.bins(), b.bins(), _Variances(variance, of_precision), confidence, freedom)
 
 
 def _bin_of(bins: Bins, scores: Floats) -> Ints:
@@ -122,14 +157,17 @@ def _bin_of(bins: Bins, scores: Floats) -> Ints:
 
 
 def _comparison(
-    auc_a: float, auc_b: float, variance: float, confidence: float, freedom: float | None
+    a: Bins, b: Bins, variances: _Variances, confidence: float, freedom: float | None
 ) -> Comparison:
-    difference, std_error = auc_a - auc_b, math.sqrt(variance)
+    """`freedom` is None for a paired test."""
+    auc_a, auc_b = roc_auc(a), roc_auc(b)
+    difference, std_error = auc_a - auc_b, math.sqrt(variances.roc_auc)
     if std_error:
         z = difference / std_error
     else:
         z = math.copysign(math.inf, difference) if difference else 0.0
-    margin = intervals.normal_quantile(confidence) * std_error
+    quantile = intervals.normal_quantile(confidence)
+    in_precision = average_precision(a) - average_precision(b)
     return Comparison(
         auc_a,
         auc_b,
@@ -137,9 +175,36 @@ def _comparison(
         std_error,
         z,
         p_value=_both_tails(abs(z), freedom or math.inf),
-        interval=(max(difference - margin, -1.0), min(difference + margin, 1.0)),
+        interval=_around(difference, quantile * std_error),
         paired=freedom is None,
+        sequential_interval=_around(difference, _sequential_margin(a, b, variances, confidence)),
+        average_precision_difference=in_precision,
+        average_precision_interval=_around(
+            in_precision, quantile * math.sqrt(variances.average_precision)
+        ),
     )
+
+
+def _sequential_margin(a: Bins, b: Bins, variances: _Variances, confidence: float) -> float:
+    if math.isnan(variances.roc_auc):
+        return math.nan
+    size = min(*intervals.effective_sizes(a), *intervals.effective_sizes(b))
+    if size < _FEWEST_FOR_A_VERDICT:
+        return math.inf
+    std_error = math.sqrt(variances.roc_auc + variances.unseen)
+    binning = _binning_error(a) + _binning_error(b)
+    return intervals.sequential_quantile(confidence, size) * std_error + binning
+
+
+def _binning_error(bins: Bins) -> float:
+    """This error does not shrink as events are added. Fine bins keep it far inside its bounds."""
+    low, high = roc_auc_bounds(bins)
+    bound = (high - low) / 2
+    return bound * min(0.1 + 10 * bound, 1)
+
+
+def _around(difference: float, margin: float) -> tuple[float, float]:
+    return max(difference - margin, -1.0), min(difference + margin, 1.0)
 
 
 def _both_tails(t: float, freedom: float) -> float:

@@ -89,13 +89,13 @@ def cuts_for(max_bins: int | None, thresholds: Iterable[float] = ()) -> Floats:
     Beside the user's thresholds, each of 0, 0.01, ... 1 gets a bin to itself if the budget has
     room: people choose these as thresholds, and models give them as defaults, in heavy ties.
     """
-    own = np.array(list(thresholds), dtype=np.float64)
-    if not np.isfinite(own).all():
-        raise ValueError(f"thresholds must be finite numbers, not {own.tolist()}")
-    if max_bins is not None and len(own) > max_bins // 2:
-        raise ValueError(f"{len(own)} thresholds do not fit in {max_bins} bins")
+    given = np.array(list(thresholds), dtype=np.float64)
+    if not np.isfinite(given).all():
+        raise ValueError(f"thresholds must be finite numbers, not {given.tolist()}")
+    if max_bins is not None and len(given) > max_bins // 2:
+        raise ValueError(f"{len(given)} thresholds do not fit in {max_bins} bins")
     usual = _ROUND_SCORES if max_bins is None or max_bins >= 1024 else _ROUND_SCORES[:0]
-    return np.union1d(usual, own) if len(own) else usual
+    return np.union1d(usual, given) if len(given) else usual
 
 
 _ROUND_SCORES = np.sort([edge for k in range(101) for edge in (k / 100, np.nextafter(k / 100, 2))])

@@ -1,4 +1,4 @@
-"""The sampling error of ROC AUC.
+"""The sampling error of ROC AUC and of average precision.
 
 DeLong, DeLong and Clarke-Pearson (1988), Biometrics 44:837-845. Events are taken as independent,
 and weights as sampling weights: an event of weight 10 is still one observation.
@@ -15,6 +15,9 @@ from rocstream.scores.areas import dot, roc_auc
 from rocstream.scores.bins import Bins
 
 IntervalMethod = Literal["logit", "wald"]
+
+# The sizes near which a sequential interval is narrowest, each with its share of the error rate.
+_SEQUENTIAL_SCALES = {30: 0.5, 1000: 0.3, 50_000: 0.2}
 
 
 def placements(bins: Bins) -> tuple[Floats, Floats]:
@@ -58,14 +61,63 @@ def _variance_and_freedom(bins: Bins, auc: float) -> tuple[float, float]:
         placements(bins), weights, bins.squared_weights, sizes, strict=True
     ):
         deviations = place - auc
-        own = variance_of_mean(deviations, squares, size)
+        share = variance_of_mean(deviations, squares, size)
         # What one event of each bin adds to the variance, taking a bin's weights as equal.
         term = deviations * deviations / (float(squares.sum()) * (size - 1))
         if bins.squares is not None:
             term *= np.divide(squares, weight, out=np.zeros(len(bins)), where=weight > 0)
-        variance += own
-        doubt += dot(squares, term * term) - own * own / size
+        variance += share
+        doubt += dot(squares, term * term) - share * share / size
     return variance, max(2 * variance * variance / doubt, 2) if doubt > 0 else math.inf
+
+
+def precision_influences(bins: Bins) -> tuple[Floats, Floats]:
+    """How far a unit of weight moves average precision, for a positive and a negative per bin.
+
+    An event changes the precision at every positive that scores no higher. A positive also adds
+    its own precision to the mean.
+    """
+    tp, fp = bins.tp[:-1], bins.fp[:-1]
+    precision, pull = tp / (tp + fp), bins.positive / (tp + fp) ** 2
+    mean = dot(bins.positive, precision) / bins.positive_weight
+    return (
+        (precision - mean + (pull * fp).cumsum()) / bins.positive_weight,
+        -(pull * tp).cumsum() / bins.positive_weight,
+    )
+
+
+def average_precision_variance(bins: Bins) -> float:
+    """By the delta method. It includes the chance variation of prevalence."""
+    if not bins.has_both_classes or min(effective_sizes(bins)) <= 1 + 1e-9:
+        return math.nan
+    classes = zip(bins.squared_weights, precision_influences(bins), strict=True)
+    return sum(dot(squares, influence * influence) for squares, influence in classes)
+
+
+def sequential_quantile(confidence: float, size: float) -> float:
+    """The half-width, in standard errors, of an interval that holds at every look at once.
+
+    `size` is about the number of events of the rarer class. This is Robbins's normal mixture
+    (1970, Annals of Mathematical Statistics 41:1397-1409). Mixing three scales keeps the width
+    nearly level from a hundred events to millions.
+
+    >>> [round(sequential_quantile(0.95, size), 1) for size in (100, 10_000, 1_000_000)]
+    [3.4, 3.3, 3.5]
+    """
+    terms = [
+        (
+            math.log(share * (1 - confidence)) - math.log1p(size / scale) / 2,
+            size / (size + scale) / 2,
+        )
+        for scale, share in _SEQUENTIAL_SCALES.items()
+    ]
+    # Solve sum(exp(start + slope * z**2)) = 1 by Newton's method, from above.
+    z_squared = min(-start / slope for start, slope in terms)
+    for _ in range(6):
+        parts = [(math.exp(start + slope * z_squared), slope) for start, slope in terms]
+        total = sum(part for part, _ in parts)
+        z_squared -= math.log(total) * total / sum(part * slope for part, slope in parts)
+    return math.sqrt(z_squared)
 
 
 def normal_quantile(confidence: float) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 from rocstream.scores import areas, calibration, curves, intervals, thresholds
 from rocstream.scores.bins import Bins
@@ -97,7 +98,7 @@ class ScoreReads(ABC):
         return thresholds.at_threshold(self.bins(), threshold)
 
     def best_threshold(
-        self, criterion: thresholds.Criterion = "youden", **options: float
+        self, criterion: str = "youden", **options: float
     ) -> thresholds.OperatingPoint:
         """The operating point that does best by one of these criteria:
 
@@ -107,11 +108,17 @@ class ScoreReads(ABC):
         - ``"cost"`` with `fp_cost` and `fn_cost`: the least total cost.
         - ``"precision"`` with `min_precision`: the most recall at that precision or better.
         - ``"fpr"`` with `max_fpr`: the most recall at that false positive rate or less.
+        - ``"top"`` with `max_flagged` or `max_share`: the most events that a review budget allows.
+
+        The forms of ``--best-threshold`` work too, such as ``"top:100"`` or ``"top:1%"``.
 
         The threshold is a score that occurred, or infinity if flagging nothing is best. Of equally
         good ones the highest wins. If none meets the condition, every field is NaN.
         """
-        return thresholds.best_threshold(self.bins(), thresholds.Goal(criterion, **options))
+        named: Any = criterion
+        written = ":" in criterion and not options
+        goal = thresholds.Goal.parse(criterion) if written else thresholds.Goal(named, **options)
+        return thresholds.best_threshold(self.bins(), goal)
 
     def brier_score(self) -> float:
         """The mean squared error. Like all calibration results it needs scores in [0, 1]."""

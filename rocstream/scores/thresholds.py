@@ -12,7 +12,15 @@ from rocstream.scores.bins import Bins
 from rocstream.scores.containers import single
 from rocstream.scores.inputs import check_threshold
 
-Criterion = Literal["youden", "closest", "f1", "fbeta", "cost", "precision", "fpr"]
+Criterion = Literal["youden", "closest", "f1", "fbeta", "cost", "precision", "fpr", "top"]
+
+_GOAL_NUMBERS = {
+    "fbeta": ("beta",),
+    "cost": ("fp_cost", "fn_cost"),
+    "precision": ("min_precision",),
+    "fpr": ("max_fpr",),
+    "top": ("max_flagged",),
+}
 
 
 @dataclass(frozen=True)
@@ -61,11 +69,22 @@ class Goal:
     fn_cost: float = 1.0
     min_precision: float | None = None
     max_fpr: float | None = None
+    max_flagged: float | None = None
+    max_share: float | None = None
 
     def __post_init__(self) -> None:
         if self.criterion not in get_args(Criterion):
             known = ", ".join(get_args(Criterion))
             raise ValueError(f"unknown criterion {self.criterion!r}: choose from {known}")
+        budgets = [value for value in (self.max_flagged, self.max_share) if value is not None]
+        if self.criterion != "top":
+            if budgets:
+                raise ValueError("max_flagged and max_share belong to the criterion 'top'")
+        elif len(budgets) != 1 or not 0 < budgets[0] < math.inf or (self.max_share or 0) > 1:
+            raise ValueError(
+                "the criterion 'top' needs either max_flagged above 0, "
+                "or max_share above 0 and at most 1"
+            )
         for name, owner, unset in (
             ("beta", "fbeta", 1),
             ("fp_cost", "cost", 1),
@@ -81,6 +100,27 @@ class Goal:
                 raise ValueError(f"the criterion {owner!r} needs {name} between 0 and 1")
             elif unset is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be a number above 0, not {value}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Goal":
+        """From the form that ``--best-threshold`` takes.
+
+        >>> Goal.parse("cost:1,20").fn_cost, Goal.parse("top:1%").max_share
+        (20.0, 0.01)
+        """
+        criterion, _, rest = text.partition(":")
+        names, numbers = _GOAL_NUMBERS.get(criterion, ()), rest.split(",") if rest else []
+        if criterion == "top" and rest.endswith("%"):
+            names, numbers = ("max_share",), [rest[:-1].strip() + "e-2"]
+        try:
+            options = dict(zip(names, map(float, numbers), strict=True))
+        except ValueError:
+            form = ":".join(filter(None, (criterion, ",".join(names).upper())))
+            form = "top:COUNT or top:PERCENT%" if criterion == "top" else form
+            raise ValueError(f"{text!r} should have the form {form}") from None
+        if not options.get("max_flagged", 1.0).is_integer():
+            raise ValueError(f"{text!r} is no whole count: for a share, write it as in top:1%")
+        return cls(criterion, **options)  # type: ignore[arg-type]
 
 
 def at_threshold(bins: Bins, threshold: float) -> OperatingPoint:
@@ -102,6 +142,8 @@ def _is_widened(score: float, threshold: float) -> bool:
 
 
 def best_threshold(bins: Bins, goal: Goal) -> OperatingPoint:
+    if goal.criterion == "top" and bins.events:
+        return _within_budget(bins, goal)
     if not bins.has_both_classes:
         return UNDEFINED
     merit = _merit(bins, goal)
@@ -110,6 +152,14 @@ def best_threshold(bins: Bins, goal: Goal) -> OperatingPoint:
         return UNDEFINED
     # Of equally good thresholds the highest flags the fewest events.
     index = int((merit >= best - 1e-14 * abs(best)).nonzero()[0][-1])
+    return _point(bins, index, float(bins.score[index]) if index < len(bins) else math.inf)
+
+
+def _within_budget(bins: Bins, goal: Goal) -> OperatingPoint:
+    """The lowest threshold that flags no more than the budget. Ties go together or not at all."""
+    flagged = bins.tp + bins.fp
+    budget = goal.max_flagged or flagged[0] * (goal.max_share or 0)
+    index = int((flagged <= budget * (1 + 1e-12)).argmax())
     return _point(bins, index, float(bins.score[index]) if index < len(bins) else math.inf)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from rocstream.arrays import groups
 from rocstream.batch import Batch, Decoded
 from rocstream.decode.errors import InputError
+from rocstream.monitor.periods import CalendarPeriod, period_starts
 from rocstream.monitor.routing import Layout, routes, within
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.inputs import Events
 from rocstream.spark.columns import Reader
-from rocstream.spark.periods import Period, period_starts
 from rocstream.spark.rows import TALLY, Key, Row, Tally, to_batches, to_record
 
 # Each group costs a fixed time whenever events are counted, so many events wait to go together.
@@ -29,7 +29,7 @@ class Counting:
 
     reader: Reader
     layout: Layout
-    period: Period | None
+    period: CalendarPeriod | None
     budget: Budget
 
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:

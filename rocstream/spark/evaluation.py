@@ -15,6 +15,7 @@ from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.values import as_name
 from rocstream.eventtime.times import time_s
+from rocstream.monitor.periods import CalendarPeriod
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, MAX_SERIES
 from rocstream.scores.bins import Budget
@@ -23,7 +24,6 @@ from rocstream.scores.inputs import class_labels
 from rocstream.snapshot import SeriesKey
 from rocstream.spark.columns import select
 from rocstream.spark.counting import Counting
-from rocstream.spark.periods import Period
 from rocstream.spark.rows import KEYS, SCHEMA, Tally, from_record, merged
 from rocstream.spark.table import DEFAULT_METRICS, Table
 
@@ -44,7 +44,7 @@ def evaluate(
     *,
     model: str = "model",
     by: str | Sequence[str] = (),
-    period: Period | None = None,
+    period: CalendarPeriod | None = None,
     time: str = "timestamp",
     time_format: str | None = None,
     weight: str | None = None,
@@ -63,8 +63,10 @@ def evaluate(
     """
     if frame.isStreaming:
         raise ValueError("the DataFrame is a stream: evaluate each batch of it in foreachBatch")
-    if period not in (None, *get_args(Period)):
-        raise ValueError(f"period must be one of {', '.join(get_args(Period))}, not {period!r}")
+    if period not in (None, *get_args(CalendarPeriod)):
+        raise ValueError(
+            f"period must be one of {', '.join(get_args(CalendarPeriod))}, not {period!r}"
+        )
     if max_bins is None:
         raise ValueError("max_bins cannot be None here: exact histograms grow with the rows")
     budget = Budget(max_bins, () if threshold is None else (float(threshold),))

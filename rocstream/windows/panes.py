@@ -57,9 +57,18 @@ class Panes(Generic[T]):
     def add(self, time: float, part: T, now: float) -> None:
         """Merge a summary into the pane that holds `time`, unless that has expired."""
         index, live = math.floor(time / self._pane_s), self._live(now)
-        if index < live.start:
-            return
-        self._open[index] = self._summary.merge([*self._parts([index]), part])
+        if index >= live.start:
+            self._put(index, self._summary.merge([*self._parts([index]), part]), live)
+
+    def change(self, time: float, edit: Callable[[T], T], now: float) -> None:
+        """Replace the summary of the pane that holds `time`, if the window has that pane."""
+        index, live = math.floor(time / self._pane_s), self._live(now)
+        if index >= live.start:
+            for part in self._parts([index]):
+                self._put(index, edit(part), live)
+
+    def _put(self, index: int, part: T, live: range) -> None:
+        self._open[index] = part
         self._packed.pop(index, None)
         self._merged = range(0), None
         if index in self._settled[0]:

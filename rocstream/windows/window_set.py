@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.eventtime.times import duration_s
 from rocstream.packing import pack, unpack
-from rocstream.scores.bins import NO_BINS, Bins, Budget, count
+from rocstream.scores.bins import NO_BINS, Bins, Budget, count, take_back
 from rocstream.scores.inputs import Events
 from rocstream.windows.panes import Panes, by_pane, histograms
 from rocstream.windows.sliding import SlidingWindow
@@ -66,11 +67,18 @@ class WindowSet:
             if window.span_s
         }
 
-    def add(self, events: Events, times: Floats, now: float) -> None:
-        for window in self.counted.values():
+    def add(self, events: Events, times: Floats, now: float, counted: bool = True) -> None:
+        """Add events to the time windows and, if `counted`, to the count windows."""
+        for window in self.counted.values() if counted else ():
             window.add(events)
         for time, rows in by_pane(list(self._timed.values()), times, now):
             self.add_bins(time, count(events.take(rows), self._budget), now)
+
+    def take_back(self, events: Events, times: Floats, now: float) -> None:
+        """Remove events from the time windows, given the times with which they were added."""
+        for time, rows in by_pane(list(self._timed.values()), times, now):
+            for panes in self._timed.values():
+                panes.change(time, partial(take_back, events=events.take(rows)), now)
 
     def add_bins(self, time: float, bins: Bins, now: float) -> None:
         """Add events that share a pane to the time windows."""

@@ -84,3 +84,29 @@ def test_goals_that_nothing_meets():
 def test_unclear_goals_are_refused(criterion, options, cause):
     with pytest.raises(ValueError, match=cause):
         ScoreHistogram().best_threshold(criterion, **options)
+
+
+@pytest.mark.parametrize(
+    ("goal", "flagged"), [("top:100", 100), ("top:7%", 70), ("top:5000", 1000)]
+)
+def test_a_review_budget_flags_the_highest_scores(goal, flagged):
+    rng = np.random.default_rng(0)
+    y_true = rng.random(1000) < 0.2
+    y_score, histogram = rng.normal(y_true), ScoreHistogram()
+    histogram.update_many(y_true, y_score)
+    top, point = y_score.argsort()[-flagged:], histogram.best_threshold(goal)
+    assert point.threshold == y_score[top[0]]
+    assert (point.precision, point.recall) == (y_true[top].mean(), y_true[top].sum() / y_true.sum())
+
+
+def test_a_tie_never_overruns_a_review_budget():
+    histogram = ScoreHistogram()
+    histogram.update_many([1, 1, 0, 0, 0], [0.9, 0.9, 0.5, 0.5, 0.1])
+    found = [histogram.best_threshold("top", max_flagged=size).threshold for size in (1, 3, 4)]
+    assert found == [np.inf, 0.9, 0.5]
+
+
+@pytest.mark.parametrize("goal", ["top", "top:0", "top:0.01", "top:101%", "top:x", "top:nan%"])
+def test_a_bad_review_budget_is_refused(goal):
+    with pytest.raises(ValueError, match="top"):
+        ScoreHistogram().best_threshold(goal)

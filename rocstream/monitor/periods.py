@@ -1,19 +1,40 @@
-"""Calendar periods in UTC."""
+"""Results by calendar period in UTC, for reports and for Spark alike."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rocstream.arrays import Floats, Ints
+from rocstream.scores.comparison import Comparison
+from rocstream.scores.multiclass import ClassReads
+from rocstream.snapshot import WindowResult
 
-Period = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
+CalendarPeriod = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
 
 # The length in seconds, and the start of any one period. Weeks start on Monday.
 _EVEN = {"minute": (60, 0), "hour": (3600, 0), "day": (86_400, 0), "week": (604_800, 345_600)}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
-def period_starts(seconds: Floats, period: Period) -> Ints:
+class PeriodResult(NamedTuple):
+    """One period of one series."""
+
+    start: float
+    """In epoch seconds."""
+    scores: WindowResult | ClassReads
+    change: Comparison | None
+    """This period less the last one with events. None for the first, and for a mean of classes."""
+
+
+class ReferenceResult(NamedTuple):
+    """What a series is in the reference."""
+
+    scores: WindowResult | ClassReads
+    change: Comparison | None
+    """The series less its reference. None for a mean of classes."""
+
+
+def period_starts(seconds: Floats, period: CalendarPeriod) -> Ints:
     """The start of the period that holds each time, in epoch seconds.
 
     >>> period_starts(np.array([1_714_557_600.5]), "quarter").astype("datetime64[s]")
