@@ -1,31 +1,38 @@
-"""A small HTTP server: routes are functions from a request to a reply."""
+"""The HTTP server: routes are functions from a request to a reply, behind a few guards."""
 
+import base64
+import gzip
 import hmac
+import io
 import json
 import logging
+import re
 import socket
-import socketserver
-import threading
-import time
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from ipaddress import ip_address
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+from urllib.parse import parse_qsl
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from rocstream.commands.connections import Listener, Response
+from rocstream.errors import UserError
 
 log = logging.getLogger("rocstream")
 
-_TIMEOUT_S = 30
-_DRAIN_S = 2.0
-_MAX_BODIES = 16
+# No other site may frame the page, and so lead a user to press its buttons.
+_ALWAYS = ("X-Content-Type-Options", "nosniff"), ("X-Frame-Options", "SAMEORIGIN")
 
 
 class Request(NamedTuple):
     path: str
     query: dict[str, str]
     body: bytes = b""
+    headers: Mapping[str, str] = MappingProxyType({})
+    """By their names in lower case."""
 
 
 class Reply(NamedTuple):
@@ -38,11 +45,16 @@ class Reply(NamedTuple):
     def json(cls, data: Any, status: int = HTTPStatus.OK) -> "Reply":
         return cls(json.dumps(data).encode() + b"\n", "application/json", status)
 
+    def response(self) -> Response:
+        content = ("Content-Type", self.content_type), ("Content-Length", str(len(self.body)))
+        status = f"{self.status:d} {HTTPStatus(self.status).phrase}"
+        return status, [*content, *_ALWAYS, *self.headers], self.body
+
 
 class RefusedError(Exception):
     """Ends a request with this status, and the message as the reply's ``error``."""
 
-    def __init__(self, status: HTTPStatus, message: str, *headers: tuple[str, str]) -> None:
+    def __init__(self, status: int, message: str, *headers: tuple[str, str]) -> None:
         self.reply = Reply.json({"error": message}, status)._replace(headers=headers)
 
 
@@ -60,150 +72,174 @@ def check(problem: Callable[[], str | None]) -> Route:
     return route
 
 
-class Server(socketserver.ThreadingTCPServer):
-    """Binds at once, and serves from a thread while it is used as a context manager.
+class Server:
+    """Binds at once, and serves from threads while it is used as a context manager.
 
-    A POST needs the bearer token if there is one. With none, it is taken on loopback only.
+    A POST needs the token if there is one. With none, it is taken on loopback only, and not from
+    another site's page. On loopback it answers to its own names and `allowed_hosts` alone, since
+    any site can point a name of its own at loopback and then read the replies.
     """
 
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 128
-
     def __init__(
-        self, address: tuple[str, int], token: str | None = None, max_body_bytes: int = 0
+        self,
+        address: tuple[str, int],
+        token: str | None = None,
+        max_body_bytes: int = 0,
+        allowed_hosts: Iterable[str] = (),
     ) -> None:
         self.gets: dict[str, Route] = {}
         self.posts: dict[str, Route] = {}
-        self.token, self.max_body_bytes = token, max_body_bytes
-        self.bodies = threading.Semaphore(_MAX_BODIES)
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self._token, self._max_body_bytes = token, max_body_bytes
+        self._hosts = {"localhost", address[0].lower(), *map(_host_name, allowed_hosts)}
+        ipv6 = ":" in address[0]
         try:
-            super().__init__(address, _Handler)
+            self._socket = socket.create_server(
+                address,
+                family=socket.AF_INET6 if ipv6 else socket.AF_INET,
+                dualstack_ipv6=address[0] == "::",
+            )
         except OSError as error:
-            host, port = address
-            raise OSError(f"cannot listen on {host}:{port}: {error.strerror} (--listen)") from error
+            where = f"{address[0]}:{address[1]}"
+            raise UserError(f"cannot listen on {where}: {error.strerror} (--listen)") from error
+        host, port = self._socket.getsockname()[:2]
+        self.url = f"http://[{host}]:{port}" if ipv6 else f"http://{host}:{port}"
+        self.on_loopback = _is_loopback(host)
 
-    @property
-    def on_loopback(self) -> bool:
-        return ip_address(str(self.server_address[0])).is_loopback
-
-    @property
-    def url(self) -> str:
-        host, port = self.server_address[:2]
-        return f"http://[{host!s}]:{port}" if ":" in str(host) else f"http://{host!s}:{port}"
-
-    def __enter__(self) -> "Server":
-        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
+    def __enter__(self) -> Self:
+        self._listener = Listener(self._socket, self._application, self._screen, _refusal)
+        self._listener.start()
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self.shutdown()
-        self.server_close()
+        self._listener.stop()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        log.debug("a connection from %s broke", client_address, exc_info=True)
+    def close(self) -> None:
+        """Let go of the address, whether or not it has served."""
+        self._socket.close()
 
+    server_close = close
 
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    protocol_version = "HTTP/1.1"
-    timeout = _TIMEOUT_S
-    disable_nagle_algorithm = True
-
-    def do_GET(self) -> None:
-        self._answer(self.server.gets)
-
-    do_HEAD = do_GET
-
-    def do_POST(self) -> None:
-        self._answer(self.server.posts)
-
-    def _answer(self, routes: Mapping[str, Route]) -> None:
-        self._unread = self.command == "POST"
+    def _screen(
+        self, method: str, path: str, headers: Mapping[str, str], length: int
+    ) -> Response | None:
         try:
-            reply = self._route(routes)
+            self._admit(method, path, _named(headers.items()), length)
+        except RefusedError as refusal:
+            return refusal.reply.response()
+        return None
+
+    def _application(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
+        headers = _named(
+            (name.removeprefix("HTTP_"), value)
+            for name, value in environ.items()
+            if name.startswith(("HTTP_", "CONTENT_"))
+        )
+        try:
+            route = self._admit(method, path, headers, int(headers.get("content-length") or 0))
+            query = dict(parse_qsl(environ["QUERY_STRING"], keep_blank_values=True))
+            body = self._body(environ["wsgi.input"], headers) if method == "POST" else b""
+            reply = route(Request(path, query, body, headers))
         except RefusedError as refusal:
             reply = refusal.reply
-        except OSError:
-            raise
         except Exception:
-            log.exception("failed to answer %s %r", self.command, self.path[:100])
+            log.exception("failed to answer %s %r", method, path[:100])
             reply = Reply.json({"error": "internal error"}, HTTPStatus.INTERNAL_SERVER_ERROR)
-        self.send_response(reply.status)
-        self.send_header("Content-Type", reply.content_type)
-        self.send_header("Content-Length", str(len(reply.body)))
-        self.send_header("X-Content-Type-Options", "nosniff")
-        for header in (*reply.headers, *[("Connection", "close")] * self._unread):
-            self.send_header(*header)
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(reply.body)
-        if self._unread:
-            self._drain()
+        status, reply_headers, body = reply.response()
+        start(status, reply_headers)
+        if method != "GET":
+            return [] if method == "HEAD" else [body]
+        # As a file it is sent from where it is, with no copy for each client.
+        wrapped: Iterable[bytes] = environ["wsgi.file_wrapper"](io.BytesIO(body))
+        return wrapped
 
-    def _route(self, routes: Mapping[str, Route]) -> Reply:
-        url = urlsplit(self.path)
-        if url.path not in routes:
-            other = url.path in self.server.gets or url.path in self.server.posts
-            status = HTTPStatus.METHOD_NOT_ALLOWED if other else HTTPStatus.NOT_FOUND
-            raise RefusedError(status, f"{self.command} is for {', '.join(routes) or 'nothing'}")
-        request = Request(url.path, dict(parse_qsl(url.query, keep_blank_values=True)))
-        if self.command != "POST":
-            return routes[url.path](request)
-        self._authorize()
-        with self.server.bodies:
-            return routes[url.path](request._replace(body=self._body()))
+    def _admit(self, method: str, path: str, headers: Mapping[str, str], length: int) -> Route:
+        """All that can be decided without the body."""
+        host = _host_name(headers.get("host", "localhost"))
+        if self.on_loopback and not (host in self._hosts or _is_loopback(host)):
+            message = f"this server does not answer to {host!r:.100}; see --allow-host"
+            raise RefusedError(HTTPStatus.FORBIDDEN, message)
+        routes = {"GET": self.gets, "HEAD": self.gets, "POST": self.posts}.get(method, {})
+        if path not in routes:
+            message = f"{method:.20} is for {', '.join(routes) or 'nothing'}"
+            if path in self.gets or path in self.posts:
+                allowed = "Allow", "POST" if path in self.posts else "GET, HEAD"
+                raise RefusedError(HTTPStatus.METHOD_NOT_ALLOWED, message, allowed)
+            raise RefusedError(HTTPStatus.NOT_FOUND, message)
+        if method == "POST":
+            self._authorize(headers)
+        self._check_length(length)
+        return routes[path]
 
-    def _authorize(self) -> None:
-        if self.server.token:
-            scheme, _, given = self.headers.get("Authorization", "").partition(" ")
-            expected = self.server.token.encode()
-            if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode(), expected):
+    def _authorize(self, headers: Mapping[str, str]) -> None:
+        if self._token:
+            given = _token_in(headers.get("authorization", ""))
+            if not hmac.compare_digest(given, self._token.encode()):
                 challenge = "WWW-Authenticate", "Bearer"
                 raise RefusedError(HTTPStatus.UNAUTHORIZED, "a bearer token is needed", challenge)
-        elif not self.server.on_loopback:
+        elif not self.on_loopback:
             raise RefusedError(HTTPStatus.FORBIDDEN, "POST is off: the server has no token set")
-        elif "Origin" in self.headers:  # any web page can make a browser post to loopback
-            raise RefusedError(HTTPStatus.FORBIDDEN, "a POST from a browser needs a token")
+        elif self._is_from_another_site(headers):
+            raise RefusedError(HTTPStatus.FORBIDDEN, "a POST from another site needs a token")
 
-    def _body(self) -> bytes:
-        if self.headers.get("Content-Encoding", "identity") != "identity":
-            raise RefusedError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "send the body uncompressed")
-        if self.headers.get("Transfer-Encoding", "").lower() == "chunked":
-            body = bytearray()
-            while chunk := self._read(self.rfile.readline(100).split(b";")[0], 16, len(body)):
-                body += chunk
-                self.rfile.readline(3)
-            self.rfile.readline(3)
-            self._unread = False
-            return bytes(body)
-        whole = self._read(self.headers.get("Content-Length", "0"), 10, 0)
-        self._unread = False
-        return whole
+    def _is_from_another_site(self, headers: Mapping[str, str]) -> bool:
+        """Any web page can make a browser post to loopback, but it cannot set these headers."""
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        if site not in (None, "same-origin"):
+            return True
+        if origin is None or (authority := origin.partition("://")[2]) == headers.get("host"):
+            return False
+        # A proxy may have replaced the Host that the browser asked for.
+        return not (site and _host_name(authority) in self._hosts)
 
-    def _read(self, length: str | bytes, base: int, so_far: int) -> bytes:
-        try:
-            size = int(length, base)
-        except ValueError:
-            size = -1
-        if so_far + size > self.server.max_body_bytes:
-            message = f"the body is over {self.server.max_body_bytes} bytes (--max-body-mb)"
+    def _check_length(self, length: int) -> None:
+        if length > self._max_body_bytes:
+            message = f"the body is over {self._max_body_bytes} bytes (--max-body-mb)"
             raise RefusedError(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
-        if size < 0 or len(data := self.rfile.read(size)) < size:
-            raise RefusedError(HTTPStatus.BAD_REQUEST, "the body does not have its stated length")
-        return data
 
-    def _drain(self) -> None:
-        """Closing with input unread would reset the connection, and the reply would be lost."""
-        deadline = time.monotonic() + _DRAIN_S
-        with suppress(OSError):
-            self.connection.shutdown(socket.SHUT_WR)
-            self.connection.settimeout(_DRAIN_S)
-            while time.monotonic() < deadline and self.connection.recv(1 << 20):
-                pass
+    def _body(self, stream: Any, headers: Mapping[str, str]) -> bytes:
+        encoding = headers.get("content-encoding", "identity").lower()
+        if encoding == "identity":
+            return bytes(stream.read())
+        if encoding != "gzip":
+            message = "send the body uncompressed, or as gzip"
+            raise RefusedError(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message)
+        try:
+            body = gzip.GzipFile(fileobj=stream, mode="rb").read(self._max_body_bytes + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            message = f"the gzip data is damaged or cut short: {error}"
+            raise RefusedError(HTTPStatus.BAD_REQUEST, message) from error
+        self._check_length(len(body))
+        return body
 
-    def version_string(self) -> str:
-        return "rocstream"
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """Scrapes and probes would flood the log."""
+def _refusal(status: int, message: str) -> Response:
+    return RefusedError(status, message).reply.response()
+
+
+def _named(headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """WSGI spells ``Ce-Id`` as ``CE_ID``, and gives each byte of a value as one character."""
+    return {
+        name.lower().replace("_", "-"): value.encode("latin-1").decode(errors="replace")
+        for name, value in headers
+    }
+
+
+def _token_in(authorization: str) -> bytes:
+    """A sender that can be given nothing but a URL has the token as that URL's password."""
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2]
+    return credentials.encode() if scheme.lower() == "bearer" else b""
+
+
+def _host_name(authority: str) -> str:
+    return re.sub(r":\d*$", "", authority).strip("[]").lower()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return False

@@ -12,6 +12,7 @@ from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
+from rocstream.errors import UserError
 from rocstream.pipeline.store import StateError
 from rocstream.sources.inbox import Inbox, QueueFullError
 
@@ -27,7 +28,7 @@ def read_token(settings: Settings) -> str | None:
         return os.environ.get("ROCSTREAM_TOKEN", "").strip() or None
     if token := settings.token_file.read_text(encoding="utf-8-sig").strip():
         return token
-    raise ValueError(f"{settings.token_file} holds no token")
+    raise UserError(f"{settings.token_file} holds no token")
 
 
 def event_routes(settings: Settings, inbox: Inbox) -> dict[str, Route]:
@@ -38,7 +39,7 @@ def event_routes(settings: Settings, inbox: Inbox) -> dict[str, Route]:
             "/predictions": replace(fields["/events"], expects="score"),
             "/labels": label_fields(settings),
         }
-    return {path: _event_route(own, inbox) for path, own in fields.items()}
+    return {path: _event_route(expected, inbox) for path, expected in fields.items()}
 
 
 def _event_route(fields: Fields, inbox: Inbox) -> Route:

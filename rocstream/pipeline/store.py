@@ -9,14 +9,16 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from rocstream.errors import UserError
+from rocstream.packing import NewerFormatError
 
 FORMAT = 1
 
+_PRIVATE = 0o600
 _APPLICATION_ID = int.from_bytes(b"ROCS")
 _SCHEMA = """
     CREATE TABLE records (path TEXT PRIMARY KEY, record BLOB NOT NULL);
@@ -49,7 +51,17 @@ def explained(path: Path | None) -> Iterator[None]:
         raise StateError(message) from error
 
 
+def newer(where: object, cause: object) -> str:
+    return (
+        f"the saved state in {where} is from a newer release ({cause}) and was left as it is; "
+        "run that release, or use another --state-dir"
+    )
+
+
 def damaged(where: object, cause: object) -> str:
+    """What to tell the user of state that cannot be read. A newer release's is not damaged."""
+    if isinstance(cause, NewerFormatError):
+        return newer(where, cause)
     return (
         f"the saved state in {where} is damaged ({cause}) and was left as it is; "
         "restore the directory from a copy, or move it away to start afresh"
@@ -67,10 +79,12 @@ def open_database(path: Path | None, schema: str) -> sqlite3.Connection:
         if not path.exists():
             # Built aside, so that a database without our header is damaged and never half-made.
             draft = path.with_suffix(".new")
+            draft.touch(_PRIVATE)
             with closing(sqlite3.connect(draft, timeout=0)) as db:
                 if not db.execute("PRAGMA application_id").fetchone()[0]:
                     db.executescript(f"BEGIN; {header} {schema} COMMIT;")
             draft.rename(path)
+        _make_private(path)
         db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             _claim(db, path)
@@ -80,12 +94,24 @@ def open_database(path: Path | None, schema: str) -> sqlite3.Connection:
         return db
 
 
+def _make_private(path: Path) -> None:
+    """State holds ids and names of segments. SQLite gives a new journal its database's mode."""
+    for file in path.parent.glob(f"{path.name}*"):
+        # A file of another user's, as on a shared volume, cannot be changed but can be used.
+        with suppress(PermissionError, FileNotFoundError):
+            file.chmod(_PRIVATE)
+
+
 def _claim(db: sqlite3.Connection, path: Path) -> None:
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise StateError(damaged(path, "it is not a rocstream database"))
-    if (found := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
-        raise StateError(f"{path} has format {found}, and this release reads format {FORMAT}")
+    if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+        raise StateError(
+            newer(path, f"it has format {found}, and this release reads format {FORMAT}")
+        )
+    if found != FORMAT:
+        raise StateError(damaged(path, f"there is no format {found}"))
     db.executescript(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT"
     )

@@ -150,7 +150,7 @@ class TestPosting:
         [
             ("/events", b"{}", {"Content-Length": str(10**12)}, 413),
             ("/events", b"{}", {"Content-Length": "-1"}, 400),
-            ("/events", b"{}", {"Content-Encoding": "gzip"}, 415),
+            ("/events", b"{}", {"Content-Encoding": "br"}, 415),
             ("/events", b"{}", {"Origin": "https://example.org"}, 403),
             ("/events", None, {}, 405),
             ("/metrics", b"{}", {}, 405),

@@ -273,3 +273,23 @@ def test_a_full_disk_is_loud_and_loses_nothing(tmp_path):
         assert service.post(rows[300:400])[0] == 200
     with Service(tmp_path, "serve", "--window=6000", "--by=id") as service:
         assert service.metrics_after(400).value("roc_auc") == auc_of(events[:400])
+
+
+def test_a_record_from_a_newer_release_is_not_called_damaged(tmp_path, saved):
+    with contextlib.closing(Store(tmp_path / "state")) as store:
+        tree = store.load()
+        store.save(tree | {"settings": tree["settings"][:4] + b"\xff" + tree["settings"][5:]})
+    error = run(*saved, "--listen=0").stderr
+    assert "from a newer release" in error and "damaged" not in error
+
+
+def test_state_is_private_to_its_user_even_if_it_was_not(tmp_path):
+    def modes():
+        return {path.name: path.stat().st_mode & 0o777 for path in tmp_path.glob("*.db*")}
+
+    for _ in "new", "left open by an older release that was killed":
+        with Service(tmp_path, "serve", "--state-dir=.", umask=0o022) as service:
+            service.post([{"label": 1, "score": 0.5}])
+            assert {*modes().values()} == {0o600} and "inbox.db-wal" in modes()
+        for name in modes():
+            (tmp_path / name).chmod(0o644)
