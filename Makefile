@@ -2,13 +2,17 @@ PYTHON ?= python3
 KAFKA_PORT ?= 9092
 BIN := .venv/bin
 
-.PHONY: demo test lint bench kafka
+.PHONY: demo test test-lowest lint bench kafka
 
 demo: .venv/.core
 	$(BIN)/rocstream demo
 
 test: .venv/.dev
 	$(BIN)/pytest
+
+# The main jobs, on the lowest versions that pyproject.toml allows.
+test-lowest:
+	PYTHON=$(PYTHON) .ci/lowest
 
 lint: .venv/.dev
 	$(BIN)/ruff check

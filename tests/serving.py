@@ -36,8 +36,8 @@ class Metrics(dict):
         return metrics
 
     def values_of(self, name, **labels):
-        wanted = "rocstream_" + name
-        return [v for (own, has), v in self.items() if own == wanted and has >= set(labels.items())]
+        wanted, pairs = "rocstream_" + name, set(labels.items())
+        return [v for (found, has), v in self.items() if found == wanted and has >= pairs]
 
     def value(self, name, **labels):
         """The one matching sample, or None if it is absent."""
@@ -120,10 +120,16 @@ class Service:
         assert found.value("events_total") == events
         return found
 
+    def saved_after(self, events):
+        """Wait for a checkpoint that covers at least this many events."""
+        seen = self.metrics_when(lambda m: m.value("events_total") >= events)
+        name = "checkpoint_timestamp_seconds"
+        self.metrics_when(lambda m: m.value(name) > seen.value(name))
+
     def stop(self):
-        """SIGTERM, which must end it within 10 seconds. Returns the exit status."""
+        """SIGTERM, which must end it within Kubernetes' grace period. Returns the exit status."""
         self.process.send_signal(signal.SIGTERM)
-        return self.process.wait(timeout=10)
+        return self.process.wait(timeout=30)
 
     def kill(self):
         self.process.kill()

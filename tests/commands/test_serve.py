@@ -44,10 +44,12 @@ def test_real_data_agrees_with_scikit_learn(tmp_path):
                 ("1344", events[of_segment].tail(1344)),
                 ("28d", recent.loc[of_segment]),
             ):
-                own = labels | {"model": model, "window": window}
-                assert found.value(prefix + "roc_auc", **own) == auc_of(rows, model)
-                assert found.value(prefix + "average_precision", **own) == precision_of(rows, model)
-                assert found.value(prefix + "window_positives", **own) == rows.label.sum()
+                named = labels | {"model": model, "window": window}
+                assert found.value(prefix + "roc_auc", **named) == auc_of(rows, model)
+                assert found.value(prefix + "average_precision", **named) == precision_of(
+                    rows, model
+                )
+                assert found.value(prefix + "window_positives", **named) == rows.label.sum()
         newest = events.timestamp.max().timestamp()
         assert found.value("last_event_timestamp_seconds", model=model) == newest
     assert not any(map(math.isnan, found.values()))
@@ -110,7 +112,7 @@ class TestPosting:
         ]
         status, reply = service.post(event | {"model": "mixed"} for event in events)
         assert (status, reply["accepted"], reply["rejected"]) == (200, 2, 2)
-        assert [(own["index"], own["reason"]) for own in reply["errors"]] == [
+        assert [(bad["index"], bad["reason"]) for bad in reply["errors"]] == [
             (1, "bad_score"),
             (2, "future_time"),
         ]
@@ -296,7 +298,7 @@ def test_the_demo_degrades_and_recovers_within_two_minutes(tmp_path):
     champion, challenger = json.loads(run("report", tmp_path / "demo.jsonl", *options).stdout)[
         "series"
     ]
-    (episode,) = (own for own in champion["drift"] if own["kind"] == "roc_auc")
+    (episode,) = (each for each in champion["drift"] if each["kind"] == "roc_auc")
     assert "2024-05-01T12:00:1" < episode["start_time"] < "2024-05-01T12:00:3"
     assert episode["end_time"] < "2024-05-01T12:01:2"
     assert challenger["drift"] == []

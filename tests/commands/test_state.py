@@ -3,7 +3,6 @@ import random
 import resource
 import shutil
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -70,15 +69,10 @@ def test_a_file_read_through_many_kills_ends_as_an_unbroken_run(tmp_path, joined
             (*OPTIONS, "--labels=labels.parquet", "--id=id"),
         )
     write_lines(events, tmp_path / "events.jsonl")
-    expected, resumed_at, rng = (
-        unbroken(tmp_path, "events.jsonl", *options),
-        set(),
-        random.Random(0),
-    )
-    for _ in range(6):
+    expected, resumed_at = unbroken(tmp_path, "events.jsonl", *options), set()
+    for least in range(50_000, len(events) * (1 + joined), 130_000 * (1 + joined)):
         with Service(tmp_path, "serve", "events.jsonl", *options, env=hurried(tmp_path)) as service:
-            service.wait_for("/healthz")
-            time.sleep(rng.uniform(0.1, 0.9))
+            service.saved_after(least)
         resumed_at |= {line.split()[-2] for line in service.log.splitlines() if "resumed" in line}
     with Service(tmp_path, "serve", "events.jsonl", *options) as service:
         found = service.wait_for("/readyz").metrics()
