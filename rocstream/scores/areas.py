@@ -8,7 +8,7 @@ from rocstream.arrays import Floats
 from rocstream.scores.bins import Bins
 
 # A bin this many times heavier than both neighbours is taken for a tie and a few stray scores.
-_SPIKE = 8
+SPIKE = 8
 
 
 def roc_auc(bins: Bins) -> float:
@@ -64,7 +64,7 @@ def _spread_positives(bins: Bins, precision: Floats) -> None:
     """
     weight = bins.positive + bins.negative
     padded = np.concatenate([[0], weight, [0]])
-    spike = weight > _SPIKE * np.maximum(padded[:-2], padded[2:])
+    spike = weight > SPIKE * np.maximum(padded[:-2], padded[2:])
     at = (bins.mixed & (bins.positive > 0) & ~spike).nonzero()[0]
     positive, total = bins.positive[at], weight[at]
     # A positive counts itself whole, where the integral would count half of it.

@@ -1,31 +1,71 @@
-"""Taking events one at a time, at little more than the cost of appending to a list."""
+"""Taking events one at a time, and reading the areas after each."""
 
+import math
 import struct
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rocstream.arrays import Floats
-from rocstream.scores import inputs
+from rocstream.scores import areas, inputs
 from rocstream.scores.inputs import Events
+from rocstream.scores.kernels import NO_ROOM
 from rocstream.scores.labels import BinaryLabels
 from rocstream.scores.reads import ScoreReads
+
+if TYPE_CHECKING:
+    from rocstream.scores.tree import LiveTree
 
 WAITING_EVENTS = 16_384
 UNIT_WEIGHT = 1.0
 """The default weight. Telling it by its identity spares it every check."""
-_SIGNS = np.array([-1.0, 1.0])
+
+# Up to this many events enter a tree faster one at a time than as an array.
+_FEW_EVENTS = 32
+# A short run of reads is not worth loading numba for.
+_LOADING_NS = 30e6
+
+
+class TreeCosts(NamedTuple):
+    """Rough costs. They decide how fast an answer comes, and never what it is."""
+
+    entries: int
+    """How many a tree would have."""
+    read_ns: float
+    """Of a read without a tree."""
+
+    @property
+    def price_ns(self) -> float:
+        return _LOADING_NS + 50 * self.entries
+
+    def follow_ns(self, events: int) -> float:
+        """A larger tree is deeper, and less of it is in the processor's cache."""
+        return events * (500 + math.sqrt(self.entries) / 2)
 
 
 class EventCollector(ScoreReads):
-    """Checks single events and holds them in lists, until a read or a full list folds them in."""
+    """Checks single events and holds them in lists, until a read or a full list folds them in.
 
-    def __init__(self, labels: Any) -> None:
-        self._labels = labels if isinstance(labels, BinaryLabels) else BinaryLabels(labels)
+    `roc_auc` and `average_precision` adapt to how often they are called. Once full reads have cost
+    more than a tree of scores would, it keeps one: then an event and its ROC AUC cost O(log n), and
+    average precision a quick pass over the scores. The first tree in a process loads numba.
+    """
+
+    def __init__(self, labels: BinaryLabels) -> None:
+        self._labels = labels
         self._signs: dict[Any, float] = {}  # by label
         self._scores: list[float] = []
         self._signed_weights: list[float] = []  # plus for a positive, minus for a negative
+        # A tree is in one of these two places, or in neither while it changes, so that an interrupt
+        # never leaves it wrong. The first takes each event as it comes, until the next flush.
+        self._eager_tree: LiveTree | None = None
+        self._tree: LiveTree | None = None
+        self._auc = math.nan  # of the eager tree
+        self._followed = 0  # how many of the waiting events the other has
+        self._credit_ns = 0.0  # what a tree has saved, or would have
+        self._has_paid = False  # once it has, a tree that is outgrown is replaced at once
+        self._unread = False  # whether events have been folded in since an area was read
 
     @property
     def pos_label(self) -> object:
@@ -33,9 +73,10 @@ class EventCollector(ScoreReads):
 
     def _append(self, y_true: Any, y_score: float, weight: float = UNIT_WEIGHT) -> None:
         """Add one event. A bad one raises ValueError and changes nothing."""
-        # The difference is not zero for NaN and the infinities alone.
-        if type(y_score) is not float or y_score - y_score:
-            y_score = inputs.check_score(y_score)
+        if type(y_score) is not float:
+            y_score = float(y_score) if isinstance(y_score, float) else inputs.check_score(y_score)
+        if y_score - y_score != 0.0:  # true of NaN and the infinities alone
+            inputs.check_score(y_score)
         if weight is not UNIT_WEIGHT:
             weight = inputs.check_weight(weight)
         try:
@@ -46,15 +87,27 @@ class EventCollector(ScoreReads):
             if not weight:
                 return
             signed_weight *= weight
-        scores = self._scores
-        scores.append(y_score)
-        self._signed_weights.append(signed_weight)
+        scores, tree = self._scores, self._eager_tree
+        if tree is None:
+            scores.append(y_score)
+            self._signed_weights.append(signed_weight)
+        else:
+            self._eager_tree = None
+            scores.append(y_score)
+            self._signed_weights.append(signed_weight)
+            step = tree.step
+            self._auc = auc = step(tree.nodes, tree.extra, y_score, signed_weight)
+            if not auc < 0.0:
+                self._eager_tree = tree
+            elif auc == NO_ROOM:
+                self._tree, self._followed = tree, len(scores) - 1
         if len(scores) >= WAITING_EVENTS:
             self._flush()
 
     def _append_many(self, events: Events) -> None:
         """Let a batch wait that is too small to be worth a fold of its own."""
-        self._signed_weights += signed_weights(events).tolist()
+        self._relax()
+        self._signed_weights += events.signed_weights().tolist()
         self._scores += events.y_score.tolist()
         if len(self._scores) >= WAITING_EVENTS:
             self._flush()
@@ -66,21 +119,78 @@ class EventCollector(ScoreReads):
         return 2.0 * code - 1
 
     def _flush(self) -> None:
+        self._relax()
         if not self._scores:
             return
-        events = _events(self._scores, self._signed_weights)
-        self._scores, self._signed_weights = [], []
+        events, followed = _events(self._scores, self._signed_weights), self._followed
+        self._scores, self._signed_weights, self._followed = [], [], 0
+        self._follow(events.take(slice(followed, None)))
+        self._fold(events)
+
+    def _add_columns(self, events: Events) -> None:
+        """Take in a batch at once."""
+        self._flush()
+        self._follow(events)
         self._fold(events)
 
     @abstractmethod
     def _fold(self, events: Events) -> None:
-        """Take in the events that were waiting."""
+        """Take in events for good."""
 
+    def roc_auc(self) -> float:
+        if self._eager_tree is not None:
+            return self._auc
+        tree = self._current_tree()
+        return areas.roc_auc(self.bins()) if tree is None else tree.roc_auc()
 
-def signed_weights(events: Events) -> Floats:
-    """Each event's weight, made negative where its label is."""
-    signs = _SIGNS.take(events.y_true.view(np.uint8), mode="clip")
-    return signs if events.weight is None else signs * events.weight
+    def average_precision(self) -> float:
+        tree = self._eager_tree or self._current_tree()
+        return super().average_precision() if tree is None else tree.precision_of(self.bins)
+
+    def _relax(self) -> None:
+        """Leave further events for a read to give to the tree."""
+        if (tree := self._eager_tree) is not None:
+            self._eager_tree, self._followed = None, len(self._scores)
+            self._tree = tree
+
+    def _current_tree(self) -> "LiveTree | None":
+        """The tree with every event in it. One is built once it would have paid for itself."""
+        tree, row, scores = self._tree, self._followed, self._scores
+        if tree is not None and 0 < len(scores) - row <= _FEW_EVENTS:
+            self._tree = None
+            if all(map(tree.push, scores[row:], self._signed_weights[row:])):
+                self._auc, self._eager_tree = tree.roc_auc(), tree
+                return tree
+        if self._tree is None or len(scores) > row:
+            self._flush()
+        if self._unread:
+            costs = self._costs()
+            self._credit_ns = min(self._credit_ns + costs.read_ns, costs.price_ns)
+            self._has_paid |= self._credit_ns == costs.price_ns
+        if self._tree is None and self._has_paid:
+            self._flush()
+            self._tree = self._new_tree() if self._has_paid else None
+        self._unread = False
+        return self._tree
+
+    def _follow(self, events: Events) -> None:
+        """Give the tree events that no read has, or drop it once it has lost what it cost."""
+        if not events.size:
+            return
+        tree, self._tree, self._unread = self._tree, None, True
+        if self._credit_ns:
+            self._credit_ns = max(self._credit_ns - self._costs().follow_ns(events.size), 0.0)
+        if not self._credit_ns:
+            self._has_paid = False
+        elif tree is not None and tree.push_many(events):
+            self._tree = tree
+
+    @abstractmethod
+    def _costs(self) -> TreeCosts: ...
+
+    @abstractmethod
+    def _new_tree(self) -> "LiveTree":
+        """A tree of the events that have been folded in."""
 
 
 def _events(scores: list[float], signed_weights: list[float]) -> Events:

@@ -23,6 +23,9 @@ from rocstream.arrays import Floats, Ints, Keys
 
 COARSEST = 64
 MIN_BINS = 16
+# A cell's number is too wide for a float to hold. But from here on, the floats that have the same
+# bits as the numbers are ordinary ones, and in the same order.
+FIRST_CELL = 1 << 60
 
 _WIDEST = np.iinfo(np.uint64).max
 
@@ -69,18 +72,26 @@ def _zones() -> list[_Zone]:
     return zones
 
 
-_ZONES = _zones()
-_ZONE_EDGES = np.array([*(zone.start for zone in _ZONES), math.inf])
+ZONES = _zones()
+ZONE_EDGES = np.array([*(zone.start for zone in ZONES), math.inf])
 
 
 def positions(scores: Floats) -> Keys:
     """The position of each score. Scores must ascend."""
     place = np.empty(len(scores), dtype=np.int64)
-    edges = scores.searchsorted(_ZONE_EDGES).tolist()
-    for zone, start, end in zip(_ZONES, edges, edges[1:], strict=False):
+    edges = scores.searchsorted(ZONE_EDGES).tolist()
+    for zone, start, end in zip(ZONES, edges, edges[1:], strict=False):
         if start < end:
             zone.place(scores[start:end], out=place[start:end])
     return place.view(np.uint64)
+
+
+def cells(scores: Floats, level: int, cuts: Floats) -> Floats:
+    """A number for each score's bin, which rises with the score. Scores must ascend."""
+    if not level:
+        return scores
+    numbers = (positions(scores) >> level).view(np.int64) + cuts.searchsorted(scores, side="right")
+    return (numbers + FIRST_CELL).view(np.float64)
 
 
 def cuts_for(max_bins: int | None, thresholds: Iterable[float] = ()) -> Floats:

@@ -1,15 +1,18 @@
 """The score histogram: every event so far, in bounded memory."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
-from rocstream.scores.collector import EventCollector
+from rocstream.scores.collector import EventCollector, TreeCosts
 from rocstream.scores.inputs import Events, check_events, check_threshold
 from rocstream.scores.labels import BinaryLabels
+
+if TYPE_CHECKING:
+    from rocstream.scores.tree import BinTree
 
 DEFAULT_MAX_BINS = 16_384
 _SMALL_BATCH = 64
@@ -57,10 +60,22 @@ class ScoreHistogram(EventCollector):
         if events.size < _SMALL_BATCH or events.size * 16 < len(self._bins):
             self._append_many(events)
         else:
-            self._fold(events)
+            self._add_columns(events)
 
     def _fold(self, events: Events) -> None:
         self._bins = count(events, self._budget, self._bins)
+
+    def _costs(self) -> TreeCosts:
+        return TreeCosts(len(self._bins), read_ns=100_000 + 50 * len(self._bins))
+
+    def _new_tree(self) -> "BinTree":
+        from rocstream.scores.tree import BinTree
+
+        return BinTree(self._bins, self._budget)
+
+    @property
+    def events(self) -> int:
+        return self._bins.events + len(self._scores)
 
     def bins(self) -> Bins:
         self._flush()

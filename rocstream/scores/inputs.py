@@ -17,6 +17,8 @@ from rocstream.scores.labels import spelling as spelling
 # Within these limits, products of sums of weights stay finite and above zero.
 MIN_WEIGHT, MAX_WEIGHT = 1e-50, 1e50
 
+_SIGNS = np.array([-1.0, 1.0])
+
 
 class Events(NamedTuple):
     """Checked events as columns: finite scores, and weights above zero or None for all ones."""
@@ -35,6 +37,11 @@ class Events(NamedTuple):
 
     def weights(self) -> Floats:
         return np.ones(self.size) if self.weight is None else self.weight
+
+    def signed_weights(self) -> Floats:
+        """Each event's weight, made negative where its label is."""
+        signs = _SIGNS.take(self.y_true.view(np.uint8), mode="clip")
+        return signs if self.weight is None else signs * self.weight
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

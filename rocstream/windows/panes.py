@@ -41,8 +41,8 @@ class Panes(Generic[T]):
     """
 
     def __init__(self, span_s: float, panes: int, summary: Summary[T]) -> None:
-        self._pane_s = pane_length_s(span_s, panes)
-        self._length = 1 if span_s == math.inf else math.floor(span_s / self._pane_s + 1e-9)
+        self.pane_s = pane_length_s(span_s, panes)
+        self._length = 1 if span_s == math.inf else math.floor(span_s / self.pane_s + 1e-9)
         self._summary = summary
         # Panes at rest are kept packed, which halves their size and has them ready to save.
         self._packed: dict[int, bytes] = {}
@@ -52,19 +52,19 @@ class Panes(Generic[T]):
 
     def indexes(self, times: Floats, now: float) -> Floats:
         """The pane of each time, with all the expired ones as one."""
-        return np.maximum(np.floor(times / self._pane_s), self._live(now).start - 1)
+        return np.maximum(np.floor(times / self.pane_s), self.live(now).start - 1)
 
     def add(self, time: float, part: T, now: float) -> None:
         """Merge a summary into the pane that holds `time`, unless that has expired."""
-        index, live = math.floor(time / self._pane_s), self._live(now)
+        index, live = math.floor(time / self.pane_s), self.live(now)
         if index >= live.start:
-            self._put(index, self._summary.merge([*self._parts([index]), part]), live)
+            self._put(index, self._summary.merge([*self.parts([index]), part]), live)
 
     def change(self, time: float, edit: Callable[[T], T], now: float) -> None:
         """Replace the summary of the pane that holds `time`, if the window has that pane."""
-        index, live = math.floor(time / self._pane_s), self._live(now)
+        index, live = math.floor(time / self.pane_s), self.live(now)
         if index >= live.start:
-            for part in self._parts([index]):
+            for part in self.parts([index]):
                 self._put(index, edit(part), live)
 
     def _put(self, index: int, part: T, live: range) -> None:
@@ -78,12 +78,12 @@ class Panes(Generic[T]):
 
     def merged(self, now: float) -> T | None:
         """The whole window, or None if it is empty. The same object until something changes."""
-        live = self._live(now)
+        live = self.live(now)
         if self._merged[0] != live:
             self._tidy(live)
             if self._settled[0] != live[:-1]:
-                self._settled = live[:-1], self._merge(self._parts(live[:-1]))
-            whole = self._merge(self._settled[1] + self._parts(live[-1:]))
+                self._settled = live[:-1], self._merge(self.parts(live[:-1]))
+            whole = self._merge(self._settled[1] + self.parts(live[-1:]))
             self._merged = live, whole[0] if whole else None
         return self._merged[1]
 
@@ -96,11 +96,16 @@ class Panes(Generic[T]):
     def restore(self, state: dict[str, bytes]) -> None:
         self._packed = {int(index): record for index, record in state.items()}
 
-    def _live(self, now: float) -> range:
-        last = math.floor(now / self._pane_s) if math.isfinite(now) else 0
+    def live(self, now: float) -> range:
+        """The indexes of the window's panes. A time's index is its whole number of panes."""
+        last = math.floor(now / self.pane_s) if math.isfinite(now) else 0
         return range(last + 1 - self._length, last + 1)
 
-    def _parts(self, indexes: Iterable[int]) -> list[T]:
+    def next_held(self, start: int) -> float:
+        """The lowest index from `start` on whose pane holds anything, or infinity."""
+        return min((i for i in (*self._open, *self._packed) if i >= start), default=math.inf)
+
+    def parts(self, indexes: Iterable[int]) -> list[T]:
         return [
             self._open[index]
             if index in self._open
@@ -137,7 +142,7 @@ def by_pane(
         total: Floats = sum(window.indexes(of, now) for window in windows)  # type: ignore[assignment]
         return total
 
-    expired = sum(window._live(now).start - 1 for window in windows)
+    expired = sum(window.live(now).start - 1 for window in windows)
     ends = codes(np.array([times.min(), times.max()]))
     for code, rows in groups(ends if ends[0] == ends[1] else codes(times)):
         if code > expired:

@@ -40,7 +40,7 @@ def rolling_roc_auc(
 
 
 def _by_ranks(events: Events, window: int) -> Floats:
-    from rocstream.windows.kernels import rank_counts
+    from rocstream.scores.kernels import rank_counts
 
     aucs = np.empty(events.size)
     start = 0
@@ -56,6 +56,6 @@ def _by_ranks(events: Events, window: int) -> Floats:
 
 def _by_tree(events: Events, window: int) -> Floats:
     """Counts can be subtracted exactly, but weights need the tree."""
-    from rocstream.windows.tree import SlidingTree
+    from rocstream.windows.sliding_tree import SlidingTree
 
-    return SlidingTree(NO_EVENTS, window).push_many(events)
+    return SlidingTree(NO_EVENTS, window).roc_aucs(events)

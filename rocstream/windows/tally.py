@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rocstream.windows.tree import ADD, TAKE_BACK, ScoreTree
+from rocstream.scores.tree import ADD, TAKE_BACK, ScoreTree
 
 
 class Tally:

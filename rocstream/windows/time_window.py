@@ -1,9 +1,11 @@
 """The events of the last span of event time."""
 
+import math
 import time as wall_clock
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +15,26 @@ from rocstream.eventtime.clock import Clock
 from rocstream.eventtime.times import MAX_FUTURE_S, check_not_future, duration_s, time_s, times_s
 from rocstream.packing import pack, unpack
 from rocstream.scores import inputs
-from rocstream.scores.bins import NO_BINS, Bins, Budget, count
-from rocstream.scores.collector import EventCollector
+from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
+from rocstream.scores.collector import UNIT_WEIGHT, EventCollector, TreeCosts
 from rocstream.scores.histogram import DEFAULT_MAX_BINS
+from rocstream.scores.labels import BinaryLabels
 from rocstream.windows.panes import Panes, by_pane, histograms
+
+if TYPE_CHECKING:
+    from rocstream.scores.tree import BinTree
+
+
+@dataclass(slots=True)
+class _Cover:
+    """The panes whose events are in the tree, by their indexes."""
+
+    first: int
+    stop: int
+    now: float
+    """A time in the last of them."""
+    last_first: float
+    """How far `first` may move before the tree has to be built afresh."""
 
 
 class TimeWindow(EventCollector):
@@ -41,32 +59,47 @@ class TimeWindow(EventCollector):
         pos_label: object = None,
         thresholds: Iterable[float] = (),
         max_future_s: float = MAX_FUTURE_S,
+        *,
+        neg_label: object = None,
     ) -> None:
-        super().__init__(pos_label)
+        super().__init__(BinaryLabels(pos_label, neg_label))
         if not 1 <= panes <= 10_000:
             raise ValueError(f"panes must be from 1 to 10,000, not {panes}")
         self.span_s, self.panes, self.max_future_s = duration_s(span), panes, max_future_s
-        self._budget = Budget(max_bins, tuple(map(float, thresholds)))
+        self._budget = Budget(max_bins, tuple(map(inputs.check_threshold, thresholds)))
         self._panes = Panes(self.span_s, panes, histograms(self._budget))
         self._clock = Clock()
-        self._times: list[float] = []
+        self._latest_allowed_s = -math.inf
+        self._times: list[float] = []  # of the waiting events
+        self._clocked = 0  # how many of those the clock has seen
+        self._oldest_s = math.inf  # among the ones that it has seen
+        self._size = 0  # how many bins the last full read had
+        self._cover: _Cover | None = None
 
     def update(
         self,
         y_true: Any,
         y_score: float,
-        weight: float = 1.0,
+        weight: float = UNIT_WEIGHT,
         time: str | float | datetime | None = None,
     ) -> None:
         """Add one event. A bad one raises ValueError and changes nothing."""
         seconds = wall_clock.time() if time is None else time_s(time)
-        if seconds > self._clock.newest:
+        if seconds > self._latest_allowed_s:
             check_not_future(seconds, self.max_future_s)
+            self._latest_allowed_s = wall_clock.time() + self.max_future_s
         self._times.append(seconds)
         try:
             self._append(y_true, y_score, weight)
-        finally:  # the event may have been refused, or have had no weight
+        except BaseException:
             del self._times[len(self._scores) :]
+            raise
+        if weight is not UNIT_WEIGHT:
+            del self._times[len(self._scores) :]  # an event of weight zero is not kept
+            if weight != 1:
+                self._pin_tree()
+        if (cover := self._cover) and not cover.first <= seconds / self._panes.pane_s < cover.stop:
+            self._move_on()
 
     def update_many(
         self,
@@ -76,40 +109,114 @@ class TimeWindow(EventCollector):
         time: ArrayLike | datetime | None = None,
     ) -> None:
         """Add columns of events, with a column of times or one for all."""
-        events = inputs.check_events(y_true, y_score, None, self.pos_label)
-        weights = inputs.check_weights(weight, events.size)
-        times = times_s(wall_clock.time() if time is None else time, events.size)
+        scores = inputs.check_scores(y_score)
+        times = times_s(wall_clock.time() if time is None else time, len(scores))
         check_not_future(times.max(initial=0), self.max_future_s)
-        if weights is not None:
-            events, times = events._replace(weight=weights).take(weights > 0), times[weights > 0]
+        events = inputs.check_columns(y_true, scores, weight, self._labels)
+        if events.weight is not None:
+            counted = events.weight > 0
+            events, times = events.take(counted), times[counted]
+            self._pin_tree()
         if events.size < 1000:
             self._times += times.tolist()
             self._append_many(events)
+            if self._cover:
+                self._move_on()
         else:
+            self._flush()
+            self._follow(events)
+            self._see(times)
             self._add(events, times)
 
     def _fold(self, events: inputs.Events) -> None:
-        times, self._times = np.array(self._times), []
+        times, clocked = np.array(self._times), self._clocked
+        self._times, self._clocked, self._oldest_s = [], 0, math.inf
+        self._see(times[clocked:])
         self._add(events, times)
 
     def _add(self, events: inputs.Events, times: Floats) -> None:
-        self._clock.see(times)
-        for time, rows in by_pane([self._panes], times, self._clock.now):
-            self._panes.add(time, count(events.take(rows), self._budget), self._clock.now)
+        # While there is a tree, a pane must stay until the tree has given its events back.
+        now = self._cover.now if self._cover else self._clock.now
+        for time, rows in by_pane([self._panes], times, now):
+            self._panes.add(time, count(events.take(rows), self._budget), now)
+        self._slide_tree()
 
     def bins(self) -> Bins:
         self._flush()
-        return self._panes.merged(self._clock.now) or NO_BINS
+        bins = self._panes.merged(self._clock.now) or NO_BINS
+        self._size = len(bins)
+        return bins
+
+    def _costs(self) -> TreeCosts:
+        return TreeCosts(self._size, read_ns=200_000 + 50 * self._size)
+
+    def _new_tree(self) -> "BinTree":
+        from rocstream.scores.tree import BinTree
+
+        whole, now = self.bins(), self._clock.now
+        live = self._panes.live(now)
+        # The tree lacks the panes of stray times ahead, so it ends when the window reaches one.
+        last = self._panes.next_held(live.stop) - len(live)
+        if whole.squares is not None:
+            last = live.start
+        elif whole.level:
+            # Bins get finer when the panes that make them as coarse as this begin to leave.
+            newer, start = NO_BINS, live.stop
+            while newer.level < whole.level:
+                older = range((live.start + start) // 2, start)
+                newer, start = merge([newer, *self._panes.parts(older)], self._budget), older.start
+            last = min(last, start)
+        self._cover = _Cover(live.start, live.stop, now, last)
+        return BinTree(whole, self._budget)
+
+    def _pin_tree(self) -> None:
+        """Sums of weights are rounded, so a tree that holds any cannot give a pane back."""
+        if self._cover:
+            self._cover.last_first = self._cover.first
+
+    def _move_on(self) -> None:
+        """Bring the tree to where the waiting events put the window. They may go on waiting."""
+        self._relax()
+        if self._followed < len(self._scores) - 1:
+            self._flush()
+            return
+        times, self._clocked = np.array(self._times[self._clocked :]), len(self._times)
+        self._oldest_s = times.min(initial=self._oldest_s)
+        self._see(times)
+        if self._oldest_s / self._panes.pane_s < self._panes.live(self._clock.now).start:
+            self._flush()
+        self._slide_tree()
+
+    def _see(self, times: Floats) -> None:
+        """Show the clock new times. A tree cannot stay if one of them lies outside the window."""
+        self._clock.see(times)
+        if self._cover and len(times):
+            live, pane_s = self._panes.live(self._clock.now), self._panes.pane_s
+            if not live.start <= times.min() / pane_s <= times.max() / pane_s < live.stop:
+                self._tree = self._cover = None
+
+    def _slide_tree(self) -> None:
+        """Take the panes that have left the window out of the tree, or else drop the tree."""
+        tree, cover, now = self._tree, self._cover, self._clock.now
+        self._tree = self._cover = None
+        live = self._panes.live(now)
+        if tree is not None and cover and cover.first <= live.start <= cover.last_first:
+            for part in self._panes.parts(range(cover.first, min(live.start, cover.stop))):
+                cast("BinTree", tree).take_back(part)
+            self._cover = _Cover(live.start, live.stop, now, cover.last_first)
+            self._tree = tree
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._flush()
         budget, clock = self._budget, (self._clock.newest, self._clock.second)
         shape = self.span_s, self.panes, budget.max_bins, self.pos_label, budget.thresholds
         record = pack("time window", (clock, self._panes.state()))
-        return type(self), (*shape, self.max_future_s), record
+        return type(self), (*shape, self.max_future_s), (record, self._labels)
 
-    def __setstate__(self, record: bytes) -> None:
-        unpack("time window", record, self._restore)
+    def __setstate__(self, state: bytes | tuple[bytes, BinaryLabels]) -> None:
+        if isinstance(state, tuple):  # an older pickle has only `pos_label`, among the arguments
+            state, self._labels = state
+        unpack("time window", state, self._restore)
 
     def _restore(self, state: Any) -> Self:
         self._clock = Clock(*state[0])

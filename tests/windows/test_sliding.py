@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from rocstream.scores.inputs import Events
-from rocstream.windows import sliding
 from rocstream.windows.sliding import SlidingWindow
+from tests.routes import has_tree, take_route
 from tests.shapes import shaped
 from tests.support import ROOT
 
@@ -38,14 +38,7 @@ def assert_matches_scikit_learn(window, y_true, y_score, weight=None):
     assert len(window) == window.events == len(y_true)
 
 
-def take_route(patch, route):
-    """Set the costs so that a window always takes this route."""
-    patch.setattr(sliding, "_new_tree_ns", lambda held: 1 if route == "tree" else math.inf)
-    patch.setattr(sliding, "_tree_ns", lambda held, fresh: 0)
-    patch.setattr(sliding, "_merge_ns", lambda held, fresh: 1 if route == "merge" else math.inf)
-
-
-@pytest.fixture(params=["sort", "merge", "tree"])
+@pytest.fixture(params=["sort", "tree"])
 def route(request, monkeypatch):
     take_route(monkeypatch, request.param)
     return request.param
@@ -164,7 +157,7 @@ SCORES = st.sampled_from([-0.0, 0.0, 5e-324, 0.5, -1e300]) | st.floats(-3, 3)
 WEIGHTS = st.sampled_from([1.0, 0.1, 3.0, 1e-50, 1e50]) | st.floats(1e-9, 1e9)
 
 
-@pytest.mark.parametrize("route", ["sort", "merge", "tree"])
+@pytest.mark.parametrize("route", ["sort", "tree"])
 @given(size=st.integers(1, 60), weighted=st.booleans(), data=st.data())
 def test_any_mix_of_calls_matches_scikit_learn(route, size, weighted, data):
     event = st.tuples(st.booleans(), SCORES, WEIGHTS if weighted else st.just(1.0))
@@ -221,36 +214,37 @@ def test_a_long_stream_leaves_no_residue(route, stream, weighing):
                     window.roc_auc()
                     window.average_precision()
         assert_matches_scikit_learn(window, y_true[:seen], y_score[:seen], weight[:seen])
-    assert (window._tree is not None) == (route == "tree")
+    assert has_tree(window) == (route == "tree")
 
 
 def test_the_tree_comes_and_goes_with_the_pattern_of_reads():
     y_true, y_score = shaped("probabilities", 400_000)
     window, seen = SlidingWindow(2_000), 0
-    for every, reads, has_tree in (1, 3_000, True), (1_500, 100, False), (5, 3_000, True):
+    for every, reads, pays in (1, 3_000, True), (1_500, 100, False), (5, 3_000, True):
         for _ in range(reads):
             for row in range(seen, seen := seen + every):
                 window.update(y_true[row], y_score[row])
             window.roc_auc()
-        assert (window._tree is not None) == has_tree
+        assert has_tree(window) == pays
         assert_matches_scikit_learn(window, y_true[:seen], y_score[:seen])
 
 
-def test_an_interrupted_read_leaves_the_window_right(monkeypatch):
+def test_an_interrupted_update_leaves_the_window_right(monkeypatch):
     take_route(monkeypatch, "tree")
     window = SlidingWindow(3)
     window.update_many([0, 1], [0.3, 0.6])
     window.roc_auc()
-    slide = window._tree.slide
+    window.update(0, 0.1)
+    window.roc_auc()
+    slide = window._eager_tree.step
 
     def interrupted(*arguments):
         slide(*arguments)
         raise KeyboardInterrupt
 
-    window._tree.slide = interrupted
-    window.update(0, 0.7)
+    window._eager_tree.step = interrupted
     with pytest.raises(KeyboardInterrupt):
-        window.roc_auc()
+        window.update(0, 0.7)
     assert window.roc_auc() == 0.5
 
 
@@ -287,7 +281,7 @@ def test_the_tree_works_where_nothing_can_be_cached(tmp_path):
     # Files in place of the directories stop even root from writing.
     package = tmp_path / "rocstream"
     shutil.copytree(ROOT / "rocstream", package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "windows" / "kernels" / "__pycache__").touch()
+    (package / "scores" / "kernels" / "__pycache__").touch()
     (tmp_path / "home").touch()
     blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
     code = """
@@ -297,6 +291,6 @@ window = SlidingWindow(4)
 for row in range(2_000):
     window.update(row % 2, row)
     auc = window.roc_auc()
-print(auc, sys.modules["rocstream.windows.kernels.score_tree"].slide.stats.cache_path)
+print(auc, sys.modules["rocstream.scores.kernels.score_tree"].slide.stats.cache_path)
 """
     assert python(code, cwd=tmp_path, env=os.environ | blocked) == "0.75 None"

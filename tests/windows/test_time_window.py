@@ -13,6 +13,7 @@ from rocstream import TimeWindow
 from rocstream.eventtime.clock import LATENESS_S, Clock
 from rocstream.eventtime.times import time_s
 from tests.oracles import pair_count_auc
+from tests.routes import has_tree, take_route
 from tests.shapes import shaped
 
 NOON = 1_714_564_800.0  # 2024-05-01T12:00Z
@@ -58,6 +59,37 @@ def test_full_panes_stay_accurate_and_bounded():
         roc_auc_score(y_true[200_000:], y_score[200_000:]), abs=1e-5
     )
     assert len(pickle.dumps(window)) < 6 * 16_384 * 21
+
+
+@pytest.mark.parametrize("trouble", ["none", "weights", "late", "strays", "gaps"])
+@pytest.mark.parametrize(("max_bins", "per_pane"), [(None, 3), (64, 10), (64, 100), (1024, 300)])
+def test_reads_after_every_event_equal_full_reads(monkeypatch, max_bins, per_pane, trouble):
+    rng, size = np.random.default_rng(0), 4000
+    y_true, y_score = shaped("probabilities", size)
+    rare = rng.random(size) < 0.005
+    steps = rng.exponential(6 / per_pane, size) + rare * (trouble == "gaps") * rng.random(size) * 90
+    times = NOON + steps.cumsum() - rng.random(size) * 20 * (trouble == "late")
+    times += rare * {"late": -70, "strays": 100 * DAY}.get(trouble, 0) * np.arange(size) ** 0.2
+    weight = np.where(rare & (trouble == "weights"), 0.1, 1)
+    live, whole = (TimeWindow("1m", 10, max_bins, max_future_s=1e9) for _ in range(2))
+    seen, trees = 0, 0
+    while seen < size:
+        rows = slice(seen, seen := seen + int(rng.integers(1, 120)))
+        columns = y_true[rows], y_score[rows], weight[rows], times[rows]
+        take_route(monkeypatch, "tree")
+        read = rng.choice([live.roc_auc, live.roc_auc, live.average_precision, int, None])
+        for event in zip(*columns, strict=True) if read else ():
+            live.update(*event)
+            read()
+        if not read:
+            live.update_many(*columns)
+        found = live.roc_auc(), live.average_precision()
+        trees += has_tree(live)
+        take_route(monkeypatch, "sort")
+        whole.update_many(*columns)
+        expected = whole.roc_auc(), whole.average_precision()
+        assert found == pytest.approx(expected, abs=1e-12, rel=0, nan_ok=True)
+    assert trees > 50 and not has_tree(whole)
 
 
 def test_equal_times_expire_together():

@@ -14,7 +14,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rocstream.windows.kernels.compiling import Array, kernel, step, step_in_any_order
+from rocstream.scores import grid
+from rocstream.scores.kernels import NO_ROOM, TOO_MANY_BINS
+from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
 
 WIDTH = 16
 # A node fills a whole number of cache lines.
@@ -37,12 +39,20 @@ NODE = np.dtype(
         ("spares", "u4"),  # the rest are the head's
         ("terms_used", "u4"),
         ("ring_is_whole", "u4"),  # whether it has grown to the size of the window
-        ("ring_row", "u8"),
+        ("ring_row", "u4"),
+        ("entries", "u4"),  # in all the leaves
     ]
 )
 # More than one event can need: a split at each level, a new root and two ledgers.
 RESERVE = 24
-NO_ROOM = -1.0
+
+# The places in the array that describes a histogram's grid. The cuts take up the rest of it.
+LEVEL, MAX_BINS, LAST_CELL, CUTS = range(4)
+_ZONE_STARTS = grid.ZONE_EDGES[:-1].copy()
+_ZONE_ORIGINS = np.array([zone.origin or 0.0 for zone in grid.ZONES])
+_ZONE_SIGNS = np.array([1 if zone.origin is None else -1 for zone in grid.ZONES])
+_ZONE_SHIFTS = np.array([zone.dropped_bits for zone in grid.ZONES])
+_ZONE_OFFSETS = np.array([zone.offset for zone in grid.ZONES])
 
 # A ledger cuts weights into digits of 25 bits, which a float can add up without rounding. The
 # units reach from the last bit of the least weight allowed to the greatest.
@@ -219,17 +229,22 @@ def _post(digits: Array, weight: float) -> float:
 
 
 @step
-def _change(nodes: Nodes, score: float, signed_weight: float, direction: float) -> None:
+def _change(
+    nodes: Nodes, score: float, signed_weight: float, direction: float, ledgers: bool
+) -> None:
+    """Without `ledgers`, only whole weights can be taken back."""
     is_positive, weight = signed_weight > 0, direction * abs(signed_weight)
     leaf = _find_leaf(nodes, score)
     slot = _count_up_to(leaf, score) - 1
     if slot < 0 or leaf.score[slot] != score:
         slot += 1
         _insert(leaf, slot, score)
+        nodes[0].entries += 1
     weights = leaf.positive if is_positive else leaf.negative
     before = weights[slot]
     after = before + weight
-    if not leaf.child[slot] and (after - before != weight or after - weight != before):
+    rounded = after - before != weight or after - weight != before
+    if ledgers and rounded and not leaf.child[slot]:
         leaf.child[slot] = _take_spare(nodes)
         _post(nodes[leaf.child[slot]].positive, leaf.positive[slot])
         _post(nodes[leaf.child[slot]].negative, leaf.negative[slot])
@@ -242,6 +257,7 @@ def _change(nodes: Nodes, score: float, signed_weight: float, direction: float) 
         if leaf.child[slot]:
             _give_back(nodes, leaf.child[slot])
         _delete(leaf, slot)
+        nodes[0].entries -= 1
     _sum_upwards(nodes, leaf)
 
 
@@ -257,8 +273,54 @@ def change(nodes: Nodes, score: float, weight: float, direction: float) -> Any:
     """Add an event (1) or take one back (-1). Returns ROC AUC, or `NO_ROOM` with nothing done."""
     if nodes[0].spares < RESERVE:
         return NO_ROOM
-    _change(nodes, score, weight, direction)
+    _change(nodes, score, weight, direction, True)
     return roc_auc(nodes)
+
+
+@kernel
+def change_many(
+    nodes: Nodes, scores: Array, weights: Array, directions: Array, ledgers: bool
+) -> int:
+    """`change` for columns. Returns how many events there was room for."""
+    for at in range(len(scores)):
+        if nodes[0].spares < RESERVE:
+            return at
+        _change(nodes, scores[at], weights[at], directions[at], ledgers)
+    return len(scores)
+
+
+@step
+def _count_sorted_up_to(values: Array, start: int, score: float) -> int:
+    """Of the values from `start` on. It has no branch that depends on them."""
+    low, size = start, len(values) - start
+    while size > 1:
+        half = size >> 1
+        low += half * (values[np.uint64(low + half - 1)] <= score)
+        size -= half
+    count: int = low - start + (size > 0 and values[np.uint64(low)] <= score)
+    return count
+
+
+@step
+def _cell(layout: Array, score: float) -> Any:
+    """`grid.cells` for one score."""
+    zone = np.uint64(_count_sorted_up_to(_ZONE_STARTS, 0, score) - 1)
+    magnitude = np.float64(abs(score - _ZONE_ORIGINS[zone])).view(np.int64)
+    position = _ZONE_OFFSETS[zone] + _ZONE_SIGNS[zone] * (magnitude >> _ZONE_SHIFTS[zone])
+    number = (position >> int(layout[LEVEL])) + _count_sorted_up_to(layout, CUTS, score)
+    return np.int64(number + grid.FIRST_CELL).view(np.float64)
+
+
+@kernel
+def add_to_bin(nodes: Nodes, layout: Array, score: float, weight: float) -> Any:
+    """Like `change`, for a tree with an entry for each bin of a histogram. It may return
+    `TOO_MANY_BINS`, after which the tree is finer than the histogram.
+    """
+    if nodes[0].spares < RESERVE:
+        return NO_ROOM
+    layout[LAST_CELL] = _cell(layout, score) if layout[LEVEL] else score
+    _change(nodes, layout[LAST_CELL], weight, 1.0, False)
+    return roc_auc(nodes) if nodes[0].entries <= layout[MAX_BINS] else TOO_MANY_BINS
 
 
 @kernel
@@ -270,9 +332,9 @@ def slide(nodes: Nodes, ring: Array, score: float, weight: float) -> Any:
     row = head.ring_row
     if head.spares < RESERVE or row == len(ring):
         return NO_ROOM
-    _change(nodes, score, weight, 1.0)
+    _change(nodes, score, weight, 1.0, True)
     if ring[row, 1]:
-        _change(nodes, ring[row, 0], ring[row, 1], -1.0)
+        _change(nodes, ring[row, 0], ring[row, 1], -1.0, True)
     ring[row, 0], ring[row, 1] = score, weight
     head.ring_row += 1
     return roc_auc(nodes)

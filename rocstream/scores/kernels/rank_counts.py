@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rocstream.arrays import Bools, Floats
-from rocstream.windows.kernels.compiling import Array, kernel, step
+from rocstream.scores.kernels.compiling import Array, kernel, step
 
 _DIGIT_BITS = 5
 _BASE = 1 << _DIGIT_BITS

@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from rocstream.windows.kernels.compiling import Array, kernel, step, step_in_any_order
-from rocstream.windows.kernels.score_tree import WIDTH, Node, Nodes
+from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
+from rocstream.scores.kernels.score_tree import WIDTH, Node, Nodes
 
 _LANES = 8
 _BLOCK = np.dtype([("weight", "f8", _LANES), ("tp", "f8", _LANES), ("flagged", "f8", _LANES)])

@@ -1,0 +1,227 @@
+"""Events in a compiled tree of scores, for reads that come after almost every event.
+
+Importing this module imports numba.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rocstream.arrays import Floats
+from rocstream.scores import grid
+from rocstream.scores.bins import NO_BINS, Bins, Budget
+from rocstream.scores.inputs import Events
+from rocstream.scores.kernels import NO_ROOM, TOO_MANY_BINS, binned, precision, score_tree
+from rocstream.scores.kernels.compiling import unchecked
+from rocstream.scores.kernels.score_tree import NODE, RESERVE, WIDTH
+
+ADD, TAKE_BACK = 1.0, -1.0
+
+_CACHE_LINE_BYTES = 64
+_LOADED_ENTRIES = WIDTH * 3 // 4  # in each node of a new tree
+
+
+class ScoreTree:
+    """Events in order of score. A change costs O(log n), and ROC AUC is then at hand.
+
+    An event is a score and a signed weight: plus for a positive, minus for a negative, never zero.
+
+    >>> tree = ScoreTree()
+    >>> for score, weight in (0.4, -1.0), (0.8, 1.0), (0.1, 3.0):
+    ...     tree.change(score, weight, ADD)
+    >>> tree.roc_auc()
+    0.25
+    """
+
+    def __init__(self, bins: Bins = NO_BINS) -> None:
+        """Start from bins. If they have weights, none of their events can be taken back."""
+        self.nodes = _load(bins)
+        self._blocks = None
+
+    def change(self, score: float, weight: float, direction: float) -> None:
+        """`ADD` an event, or `TAKE_BACK` one that is in the tree."""
+        while self._change(self.nodes, score, weight, direction) == NO_ROOM:
+            self._grow_nodes()
+
+    def _change_many(
+        self, scores: Floats, weights: Floats, directions: Floats, ledgers: bool
+    ) -> None:
+        """It is much the fastest when the scores ascend."""
+        done = 0
+        while True:
+            rest = scores[done:], weights[done:], directions[done:]
+            done += score_tree.change_many(self.nodes, *rest, ledgers)
+            if done == len(scores):
+                return
+            self._grow_nodes()
+
+    def roc_auc(self) -> float:
+        return self._roc_auc(self.nodes)
+
+    def average_precision(self) -> float:
+        """Costs time in proportion to the distinct scores of positives."""
+        if self._blocks is None:
+            self._blocks = precision.new_blocks(self.nodes)
+        value: float = precision.average_precision(self.nodes, self._blocks)
+        return value
+
+    @cached_property
+    def _change(self) -> Callable[..., float]:
+        return unchecked(score_tree.change, self.nodes, 0.0, 0.0, ADD)
+
+    @cached_property
+    def _roc_auc(self) -> Callable[..., float]:
+        return unchecked(score_tree.roc_auc, self.nodes)
+
+    def _grow_nodes(self) -> None:
+        used = len(self.nodes)
+        nodes = _allocate(used)
+        nodes[:used] = self.nodes
+        _offer_spares(nodes, used)
+        self.nodes, self._blocks = nodes, None
+
+
+class LiveTree(ScoreTree, ABC):
+    """A tree that follows a histogram or a window, event by event."""
+
+    step: Callable[..., float]
+    """Takes `nodes`, `extra`, a score and a signed weight, and returns ROC AUC.
+
+    It is the kernel behind `push`, for a caller that cannot afford a Python call in between.
+    """
+    extra: Floats
+
+    def push(self, score: float, weight: float) -> bool:
+        """Add an event. After False, the tree can follow no further."""
+        while (result := self.step(self.nodes, self.extra, score, weight)) == NO_ROOM:
+            self._make_room()
+        return result != TOO_MANY_BINS
+
+    @abstractmethod
+    def push_many(self, events: Events) -> bool:
+        """`push` for columns."""
+
+    def precision_of(self, bins: Callable[[], Bins]) -> float:
+        """Average precision. `bins` gives the same events, should the tree not be enough."""
+        return self.average_precision()
+
+    def _make_room(self) -> None:
+        self._grow_nodes()
+
+
+class BinTree(LiveTree):
+    """A tree with an entry for each bin of a histogram, for as long as those fit the budget."""
+
+    _table: Floats | None
+
+    def __init__(self, bins: Bins, budget: Budget) -> None:
+        self._level, self._cuts = bins.level, bins.cuts
+        super().__init__(replace(bins, score=self._cells(bins.score)))
+        self.extra = np.concatenate([[bins.level, budget.max_bins or math.inf, 0], bins.cuts])
+        self._add = unchecked(score_tree.add_to_bin, self.nodes, self.extra, 0.0, 0.0)
+        self._drop_table()
+
+    def push_many(self, events: Events) -> bool:
+        order = events.y_score.argsort()
+        self._change_bins(events.y_score[order] + 0.0, events.signed_weights()[order], ADD)
+        return bool(self.nodes["entries"][0] <= self.extra[score_tree.MAX_BINS])
+
+    def take_back(self, bins: Bins) -> None:
+        """Remove events that have no weights, from bins that are no coarser than the tree's."""
+        weights = np.column_stack([bins.positive, -bins.negative])
+        rows, columns = weights.nonzero()
+        self._change_bins(bins.score[rows], weights[rows, columns], TAKE_BACK)
+
+    def _change_bins(self, scores: Floats, weights: Floats, direction: float) -> None:
+        directions = np.full(len(scores), direction)
+        self._change_many(self._cells(scores), weights, directions, ledgers=False)
+        self._drop_table()
+
+    def _cells(self, scores: Floats) -> Floats:
+        return grid.cells(scores, self._level, self._cuts)
+
+    def precision_of(self, bins: Callable[[], Bins]) -> float:
+        if not self._level:
+            return self.average_precision()
+        if self._table is None:
+            whole = bins()
+            self._table, self._rows = binned.new_table(whole, self._cells(whole.score)), len(whole)
+            self.step = self._add_to_both
+        value: float = binned.average_precision(self._table, self._rows)
+        return value
+
+    def _add_to_both(
+        self, nodes: NDArray[Any], layout: Floats, score: float, weight: float
+    ) -> float:
+        result = self._add(nodes, layout, score, weight)
+        if result != NO_ROOM:
+            cell = layout[score_tree.LAST_CELL]
+            self._rows = binned.add(self._table, self._rows, cell, score, weight)
+            if not self._rows:
+                self._drop_table()
+        return result
+
+    def _drop_table(self) -> None:
+        self._table = None
+        self.step = self._add
+
+
+def _load(bins: Bins) -> NDArray[Any]:
+    """Build the nodes from the leaves up, a level at a time."""
+    nodes = _allocate(len(bins) // (_LOADED_ENTRIES - 1))
+    entries: dict[str, NDArray[Any]] = {
+        "score": bins.score,
+        "positive": bins.positive,
+        "negative": bins.negative,
+        "won": bins.positive * bins.negative / 2,
+    }
+    used, height = 1, 0
+    while not height or len(entries["score"]) > 1:
+        size = len(entries["score"])
+        full, rest = divmod(size, _LOADED_ENTRIES)
+        level = nodes[used : used + max(full + bool(rest), 1)]
+        level["score"], level["height"], level["length"] = math.inf, height, rest
+        level["length"][:full] = _LOADED_ENTRIES
+        for name, column in entries.items():
+            level[name][:full, :_LOADED_ENTRIES] = column[: size - rest].reshape(
+                -1, _LOADED_ENTRIES
+            )
+            level[name][full:, :rest] = column[size - rest :]
+        positive, negative = level["positive"], level["negative"]
+        won = np.einsum("ij,ij->i", positive[:, 1:], negative[:, :-1].cumsum(axis=1))
+        entries = {
+            "score": level["score"][:, 0].copy(),
+            "positive": np.einsum("ij->i", positive),
+            "negative": np.einsum("ij->i", negative),
+            "won": np.einsum("ij->i", level["won"]) + won,
+            "child": np.arange(used, used + len(level)),
+        }
+        if height:
+            level["score"][:, 0] = -math.inf
+        used, height = used + len(level), height + 1
+    for name, column in entries.items():
+        nodes[name][0, 0] = column[0]
+    nodes["length"][0], nodes["entries"][0] = 1, len(bins)
+    _offer_spares(nodes, used)
+    return nodes
+
+
+def _allocate(used: int) -> NDArray[Any]:
+    """Zeroed nodes, half as many again as are used, that begin on a cache line."""
+    size_bytes = (used * 3 // 2 + 2 * RESERVE) * NODE.itemsize
+    memory = np.zeros(size_bytes + _CACHE_LINE_BYTES, dtype=np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE_BYTES
+    return memory[start : start + size_bytes].view(NODE)
+
+
+def _offer_spares(nodes: NDArray[Any], used: int) -> None:
+    links = nodes["next_spare"]
+    links[used:] = np.arange(used + 1, len(nodes) + 1)
+    links[-1], links[0] = links[0], used
+    nodes["spares"][0] += len(nodes) - used
