@@ -1,7 +1,7 @@
 """How much of each class lies at each score: the immutable value behind every histogram."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -48,8 +48,8 @@ class Bins:
     positive: Floats
     negative: Floats
     """The weight of each class."""
-    excess: Floats | None = None
-    """The weighted sum of each score less the bin's lowest: zero where a bin holds one score."""
+    stored_excess: Floats | Callable[[], Floats] | None = None
+    """`excess`, or the way to work it out."""
     squares: Floats | None = None
     """Sums of squared weights, positives then negatives. None while every weight is 1."""
     events: int = 0
@@ -63,6 +63,13 @@ class Bins:
 
     def __len__(self) -> int:
         return len(self.score)
+
+    @property
+    def excess(self) -> Floats | None:
+        """The weighted sum of each score less the bin's lowest. Zero where a bin has one score."""
+        if callable(excess := self.stored_excess):
+            object.__setattr__(self, "stored_excess", excess := excess())
+        return excess
 
     @cached_property
     def tp(self) -> Floats:
@@ -133,6 +140,7 @@ class Bins:
             positives=int(state["positives"]),
             highest=float(state["highest"]),
             level=int(state["level"]),
+            stored_excess=columns.pop("excess", None),
             **columns,
         )
         if not bins._is_sound():
@@ -149,8 +157,8 @@ class Bins:
             and 0 <= self.level < grid.COARSEST
             and np.isfinite(self.score).all()
             and (self.score[1:] > self.score[:-1]).all()
-            and all(((column >= 0) & (column < 1e150)).all() for column in sums)
-            and (self.positive + self.negative > 0).all()
+            and 0 <= (table := np.array(sums)).min(initial=0) <= table.max(initial=0) < 1e150
+            and (self.positive + self.negative).all()
             and self.positive.any() == (self.positives > 0)
             and self.negative.any() == (self.events > self.positives)
             and 0 <= self.positives <= self.events
@@ -160,12 +168,20 @@ class Bins:
 NO_BINS = Bins(np.empty(0), np.empty(0), np.empty(0))
 
 
-def count(events: Events, budget: Budget = EXACT, onto: Bins = NO_BINS) -> Bins:
-    """The bins of these events, added to `onto`. Costs one sort."""
+def count(
+    events: Events, budget: Budget = EXACT, onto: Bins = NO_BINS, deferring: bool = False
+) -> Bins:
+    """The bins of these events, added to `onto`. Costs one sort.
+
+    When `deferring`, the result may keep the sorted scores until a read needs `Bins.excess`, which
+    ROC AUC does not.
+    """
     step = max(events.size, 1) if budget.max_bins is None else max(_CHUNK_EVENTS, budget.max_bins)
     parts, level = [onto], onto.level
     for start in range(0, events.size, step):
-        parts.append(_count_chunk(events.take(slice(start, start + step)), budget, level))
+        parts.append(
+            _count_chunk(events.take(slice(start, start + step)), budget, level, deferring)
+        )
         level = parts[-1].level
         if len(parts) > 8:
             parts = [merge(parts, budget)]
@@ -209,7 +225,7 @@ def merge(parts: Sequence[Bins], budget: Budget = EXACT) -> Bins:
         score=lowest,
         positive=gather(positive),
         negative=gather(negative),
-        excess=excess,
+        stored_excess=excess,
         squares=squares,
         events=sum(part.events for part in parts),
         positives=sum(part.positives for part in parts),
@@ -261,7 +277,7 @@ def take_back(bins: Bins, events: Events) -> Bins:
         score=score,
         positive=left[0, kept],
         negative=left[1, kept],
-        excess=excess,
+        stored_excess=excess,
         squares=None if squares is None else squares[:, kept],
         events=int(counts.sum()),
         positives=int(counts[0]),
@@ -269,11 +285,11 @@ def take_back(bins: Bins, events: Events) -> Bins:
     )
 
 
-def _count_chunk(events: Events, budget: Budget, level: int) -> Bins:
+def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) -> Bins:
     score, y_true, weight = _in_score_order(events)
     edges, level = grid.bin_edges(score, level, budget.max_bins, budget.cuts)
     all_apart = len(edges) > len(score)
-    lowest, excess, squares = score if all_apart else score.take(edges[:-1]), None, None
+    lowest, squares = score if all_apart else score.take(edges[:-1]), None
 
     def gather(column: Floats) -> Floats:
         return column if all_apart else np.add.reduceat(column, edges[:-1])
@@ -286,20 +302,20 @@ def _count_chunk(events: Events, budget: Budget, level: int) -> Bins:
         positive = y_true.astype(np.float64)
         negative = 1 - positive
     else:
-        below = np.zeros(len(score) + 1, dtype=np.int64)
-        y_true.cumsum(out=below[1:])
-        positive = _steps(below.take(edges)).astype(np.float64)
+        positive = _steps(_running_sums(y_true).take(edges)).astype(np.float64)
         negative = _steps(edges) - positive
-    if level:
+
+    def excess() -> Floats:
         spread = score.take(edges[1:] - 1) - lowest
         with np.errstate(over="ignore", invalid="ignore"):
             total = gather(score if weight is None else score * weight)
-            excess = _excess(total - lowest * (positive + negative), spread)
+            return _excess(total - lowest * (positive + negative), spread)
+
     return Bins(
         score=lowest,
         positive=positive,
         negative=negative,
-        excess=excess,
+        stored_excess=(excess if deferring else excess()) if level else None,
         squares=squares,
         events=events.size,
         positives=int(np.count_nonzero(events.y_true)),
@@ -319,13 +335,14 @@ def _in_score_order(events: Events) -> tuple[Floats, Ints, Floats | None]:
     # lowest bit, in the room left by the sign, and each sign is sorted apart.
     keys = score.view(np.uint64) << 1
     keys |= y_true
-    below_zero = 0
-    if score.min() < 0:
+    below_zero, lowest = 0, score.min()
+    if lowest < 0:
         is_below = score < 0
         below = keys.compress(is_below)
         below.sort()
         keys, below_zero = np.concatenate([below[::-1], keys.compress(~is_below)]), len(below)
-    keys[below_zero:].sort()
+    # Floats sort faster still, and the keys of such scores are ordinary floats in the same order.
+    (keys.view(np.float64) if lowest > 1e-300 and score.max() <= 1 else keys[below_zero:]).sort()
     labels = keys.view(np.int64) & 1
     keys >>= 1
     ordered = keys.view(np.float64)
@@ -335,16 +352,24 @@ def _in_score_order(events: Events) -> tuple[Floats, Ints, Floats | None]:
 
 
 def _excess(computed: Floats, spread: Floats) -> Floats:
-    """Finite, and above zero exactly where scores are spread, whatever rounding has done."""
-    excess: Floats = np.fmin(np.fmax(computed, 1e-300), 1e250)
-    excess *= spread > 0
-    return excess
+    """Make it finite, and above zero just where scores are spread, whatever rounding has done."""
+    np.fmin(np.fmax(computed, 1e-300, out=computed), 1e250, out=computed)
+    computed *= spread > 0
+    return computed
 
 
 def _bin_numbers(edges: Ints) -> Ints:
     numbers = np.zeros(edges[-1], dtype=np.int64)
     numbers[edges[1:-1]] = 1
     return numbers.cumsum(out=numbers)
+
+
+def _running_sums(values: Ints) -> Ints:
+    """A zero, then the sum up to each value."""
+    sums = np.empty(len(values) + 1, dtype=values.dtype)
+    sums[0] = 0
+    np.add.accumulate(values, out=sums[1:])
+    return sums
 
 
 def _steps(totals: Ints) -> Ints:

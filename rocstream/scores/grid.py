@@ -79,10 +79,10 @@ ZONE_EDGES = np.array([*(zone.start for zone in ZONES), math.inf])
 def positions(scores: Floats) -> Keys:
     """The position of each score. Scores must ascend."""
     place = np.empty(len(scores), dtype=np.int64)
-    edges = scores.searchsorted(ZONE_EDGES).tolist()
-    for zone, start, end in zip(ZONES, edges, edges[1:], strict=False):
-        if start < end:
-            zone.place(scores[start:end], out=place[start:end])
+    edges = scores.searchsorted(ZONE_EDGES)
+    for index in (edges[:-1] < edges[1:]).nonzero()[0].tolist():
+        rows = slice(edges[index], edges[index + 1])
+        ZONES[index].place(scores[rows], out=place[rows])
     return place.view(np.uint64)
 
 

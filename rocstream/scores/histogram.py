@@ -63,7 +63,7 @@ class ScoreHistogram(EventCollector):
             self._add_columns(events)
 
     def _fold(self, events: Events) -> None:
-        self._bins = count(events, self._budget, self._bins)
+        self._bins = count(events, self._budget, self._bins, deferring=events.size <= 1 << 16)
 
     def _costs(self) -> TreeCosts:
         return TreeCosts(len(self._bins), read_ns=100_000 + 50 * len(self._bins))

@@ -7,7 +7,7 @@ from rocstream.arrays import Floats, Keys
 from rocstream.scores.bins import Budget
 from rocstream.scores.comparison import Comparison, PairSample, merge_samples, paired
 from rocstream.scores.inputs import NO_EVENTS, Events
-from rocstream.windows.panes import Panes, Summary, by_pane
+from rocstream.windows.panes import PaneContent, Panes, by_pane
 from rocstream.windows.window_set import PANES, Window, WindowSet
 
 
@@ -20,7 +20,7 @@ class PairedWindows:
 
     def __init__(self, windows: Sequence[Window], budget: Budget, sample_size: int) -> None:
         self._a, self._b = WindowSet(windows, budget), WindowSet(windows, budget)
-        self._sampling = Summary[PairSample](
+        self._sampling = PaneContent[PairSample](
             lambda parts: merge_samples(parts, sample_size), tuple, PairSample._make
         )
         self._samples = {

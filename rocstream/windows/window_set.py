@@ -19,6 +19,9 @@ from rocstream.windows.sliding import SlidingWindow
 PANES = 30
 MAX_WINDOW_EVENTS = 100_000_000
 
+_WAITING_PER_BIN = 4
+_MAX_WAITING_PARTS = 64
+
 
 class Window(NamedTuple):
     """A window's name as typed, and either its count of events or its span."""
@@ -66,16 +69,38 @@ class WindowSet:
             for window in windows
             if window.span_s
         }
+        self._waiting: list[tuple[Events, Floats]] = []
+        self._waiting_events = 0
+        self._now = -math.inf
 
     def add(self, events: Events, times: Floats, now: float, counted: bool = True) -> None:
-        """Add events to the time windows and, if `counted`, to the count windows."""
+        """Add events to the time windows and, if `counted`, to the count windows.
+
+        The arrays are kept for a while, and must not change.
+        """
         for window in self.counted.values() if counted else ():
             window.add(events)
-        for time, rows in by_pane(list(self._timed.values()), times, now):
-            self.add_bins(time, count(events.take(rows), self._budget), now)
+        if self._timed and events.size:
+            # Counting has a fixed cost, and merging one that grows with the bins. So events wait.
+            self._waiting.append((events, times))
+            self._waiting_events += events.size
+            self._now = now
+            full = self._waiting_events >= _WAITING_PER_BIN * (self._budget.max_bins or 0)
+            if full or len(self._waiting) >= _MAX_WAITING_PARTS:
+                self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        parts, times = zip(*self._waiting, strict=True)
+        self._waiting, self._waiting_events = [], 0
+        events, panes = Events.concatenate(parts), [*self._timed.values()]
+        for time, rows in by_pane(panes, np.concatenate(times), self._now):
+            self.add_bins(time, count(events.take(rows), self._budget), self._now)
 
     def take_back(self, events: Events, times: Floats, now: float) -> None:
         """Remove events from the time windows, given the times with which they were added."""
+        self._flush()
         for time, rows in by_pane(list(self._timed.values()), times, now):
             for panes in self._timed.values():
                 panes.change(time, partial(take_back, events=events.take(rows)), now)
@@ -88,9 +113,26 @@ class WindowSet:
     def bins(self, window: Window, now: float) -> Bins:
         if window.size:
             return self.counted[window.key].bins()
+        self._flush()
         return self._timed[window.key].merged(now) or NO_BINS
 
+    @property
+    def size_bytes(self) -> int:
+        """About how much memory the windows take."""
+        timed = sum(
+            panes.size_bytes(lambda bins: 1000 + 48 * len(bins)) for panes in self._timed.values()
+        )
+        counted = sum(len(window) for window in self.counted.values())
+        return timed + 17 * self._waiting_events + 54 * counted
+
+    def shrink(self, budget: Budget) -> None:
+        """Hold the time windows to a smaller budget, from now on and for what they have."""
+        self._budget = budget
+        for panes in self._timed.values():
+            panes.revise(histograms(budget))
+
     def state(self) -> dict[str, Any]:
+        self._flush()
         counted = {key: pack("events", tuple(last.held())) for key, last in self.counted.items()}
         return counted | {key: panes.state() for key, panes in self._timed.items()}
 

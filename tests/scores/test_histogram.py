@@ -158,7 +158,7 @@ def test_counts_of_pairs_do_not_overflow():
 
 @given(st.lists(ANY_FLOAT, min_size=1, max_size=50))
 def test_positions_never_fall(scores):
-    edges = grid._ZONE_EDGES[1:-1]
+    edges = grid.ZONE_EDGES[1:-1]
     near = np.concatenate([edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)])
     place = grid.positions(np.unique(np.append(near, scores)) + 0.0)
     assert (place[1:] >= place[:-1]).all()

@@ -1,0 +1,37 @@
+import tracemalloc
+
+import numpy as np
+from pytest import approx
+
+from rocstream.scores.bins import Budget, count
+from rocstream.scores.inputs import Events
+from rocstream.windows.window_set import Window, WindowSet
+from tests.shapes import shaped
+
+HOUR = Window.parse("1h")
+
+
+def test_late_events_and_reads_between_change_nothing():
+    events, rng = Events(*shaped("probabilities", 6000)), np.random.default_rng(0)
+    times = np.arange(6000.0) - rng.exponential(500, 6000)
+    windows = WindowSet([HOUR], Budget(64))
+    for stop in range(50, 6001, 50):
+        windows.add(events.take(slice(stop - 50, stop)), times[stop - 50 : stop], stop - 1)
+        if rng.random() < 0.5:
+            windows.bins(HOUR, stop - 1 + 9000 * (rng.random() < 0.1))  # a stray moves it a while
+    expected = count(events.take(times >= 2400), Budget(64))
+    assert np.array_equal(windows.bins(HOUR, 5999).positive, expected.positive)
+
+
+def test_windows_know_their_size_and_can_shrink():
+    events, times = Events(*shaped("probabilities", 200_000)), np.linspace(0, 3599, 200_000)
+    tracemalloc.start()
+    windows = WindowSet([HOUR], Budget(2048))
+    windows.add(events, times, 3599)
+    windows.bins(HOUR, 3599)
+    taken = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert windows.size_bytes == approx(taken, rel=0.2)
+    windows.shrink(Budget(256))
+    assert windows.size_bytes < taken / 5
+    assert np.array_equal(windows.bins(HOUR, 3599).positive, count(events, Budget(256)).positive)
