@@ -11,10 +11,14 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Keys = NDArray[np.uint64]
 
-# glibc gives freed memory back to the system until it has seen one large block freed, and so every
-# temporary array would be paged in anew, at three times the cost of the arithmetic. This block is
-# never touched.
-np.empty(30 << 20, dtype=np.uint8)
+
+def keep_freed_memory() -> None:
+    """Tune the allocator for the commands. A library must leave its host's alone.
+
+    glibc gives freed memory back to the system until it has seen one large block freed. So every
+    temporary array would be paged in anew, at three times the cost of the arithmetic.
+    """
+    np.empty(30 << 20, dtype=np.uint8)
 
 
 def run_starts(values: NDArray[Any]) -> Ints:

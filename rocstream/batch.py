@@ -1,16 +1,19 @@
 """The one form in which events travel: columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.arrays import Bools, Floats, Ints, Keys
+from rocstream.arrays import Bools, Floats, Ints, Keys, groups
 
 NO_LABEL = -1
+UNKNOWN_LABEL = -2
+"""An outcome that can never be seen. Only the label join is given such labels."""
 NO_NAME = ""
 """The model or segment of an event that names none."""
 NO_SEGMENT = "(none)"
@@ -32,6 +35,22 @@ Reason = Literal[
 ]
 
 
+Rows = Ints | slice
+"""Some rows of a batch, in ascending order. A slice always means all of them."""
+
+
+class Role(IntEnum):
+    """Why a row is given to the engine. All but the first come from the label join."""
+
+    EVENT = 0
+    PAIR = 1
+    """A prediction that was given before, now with its label."""
+    CORRECTION = 2
+    """A pair with a corrected label, for the time windows and the history only."""
+    WITHDRAWAL = 3
+    """A pair or a correction, exactly as it was given, to be taken out of those again."""
+
+
 class Names(NamedTuple):
     """A column of text as codes into a list of distinct names. A name may go unused."""
 
@@ -43,7 +62,7 @@ class Names(NamedTuple):
         places = {name: place for place, name in enumerate(dict.fromkeys(values))}
         return cls(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), [*places])
 
-    def take(self, rows: Ints | Bools | slice) -> Self:
+    def take(self, rows: NDArray[Any] | slice) -> Self:
         return type(self)(self.codes[rows], self.names)
 
     @classmethod
@@ -76,11 +95,13 @@ class Batch:
     row: Ints | None = None
     """The event's place in what was decoded, from 0. A source may renumber it to be unique."""
     stamp: Floats | None = None
-    """The event's place in event time, from `Clock.stamp`. Set by sources of several streams."""
+    """The event's place in event time, from `Clock.stamp`. NaN if the events have no times."""
     by_each: Mapping[str, Names] = field(default_factory=dict)
     """The value of each field that makes segments by itself. `NO_NAME` makes none."""
     predicted: Floats | None = None
     """For a pair from the label join, whose `time` is its completion, the prediction's time."""
+    role: NDArray[np.int8] | None = None
+    """A `Role` for each row. None if each is an event."""
 
     def __len__(self) -> int:
         return len(self.label)
@@ -123,7 +144,23 @@ def _absent(name: str, size: int) -> Any:
     """What a column holds for the events of a batch that lacks it."""
     if name in ("model", "segment"):
         return Names(np.zeros(size, dtype=np.int32), [NO_NAME])
-    return np.full(size, {"weight": 1.0, "row": 0}.get(name, np.nan))
+    return np.full(size, {"weight": 1.0, "row": 0, "role": np.int8(Role.EVENT)}.get(name, np.nan))
+
+
+def within(rows: Rows, part: Rows) -> Rows:
+    """The batch's rows for a part of `rows`."""
+    return part if isinstance(rows, slice) else rows[part]
+
+
+def by_name(column: Names | None) -> Iterator[tuple[str, Rows]]:
+    """Each name with its rows, in the order in which the names first appear."""
+    if column is None:
+        yield NO_NAME, slice(None)
+        return
+    found = [*groups(column.codes)]
+    found.sort(key=lambda group: 0 if isinstance(group[1], slice) else group[1][0])
+    for code, rows in found:
+        yield column.names[code], rows
 
 
 class Rejection(NamedTuple):
@@ -149,6 +186,14 @@ class Decoded(NamedTuple):
         assert batch.row is not None
         moved = [rejection._replace(row=rejection.row + by) for rejection in rejections]
         return Decoded(replace(batch, row=batch.row + by), read, moved)
+
+    def split(self, count: int) -> tuple["Decoded", "Decoded"]:
+        """The first `count` events, good and bad, and the rest."""
+        batch, read, rejections = self
+        assert batch.row is not None
+        before = [rejection for rejection in rejections if rejection.row < count]
+        rest = Decoded(batch.take(batch.row >= count), read - count, rejections[len(before) :])
+        return Decoded(batch.take(batch.row < count), count, before), rest.shifted(-count)
 
     @staticmethod
     def concatenate(parts: Sequence["Decoded"]) -> "Decoded":

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from rocstream import __version__
-from rocstream.commands.options import OPTIONS, REPEATABLE, Settings, flag
+from rocstream.arrays import keep_freed_memory
+from rocstream.commands.options import OPTIONAL_FIELDS, OPTIONS, REPEATABLE, Settings, flag
+from rocstream.errors import UserError
 
 _COMMANDS = {
     "demo": "watch a simulated fraud model degrade and recover",
@@ -36,13 +38,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         format="rocstream: %(message)s" if brief else "%(asctime)s %(levelname)s %(message)s"
     )
     logging.getLogger("rocstream").setLevel(logging.WARNING if brief else logging.INFO)
+    keep_freed_memory()
     try:
         _run(command, settings)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # whoever read the output, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError) as error:
+    except (UserError, OSError) as error:
         return _fail(error, status=1)
     except ModuleNotFoundError as error:
         extra = "river" if error.name == "river" else "kafka"
@@ -84,19 +87,26 @@ def parse(arguments: Sequence[str] | None, environment: Mapping[str, str]) -> tu
     texts = _from_file(Path(config)) if config else {}
     for name in OPTIONS:
         variable = f"ROCSTREAM_{name.upper()}"
-        if text := environment.get(variable):
+        # An empty variable counts as unset, unless it names a field: then there is none.
+        if (text := environment.get(variable)) == "" and name in OPTIONAL_FIELDS:
+            texts[name] = variable, [""]
+        elif text:
             # The values of client settings may hold commas.
             separator = "\n" if name.endswith("_option") else ","
             parts = text.split(separator) if name in REPEATABLE else [text]
             texts[name] = variable, [part.strip() for part in parts if part.strip()]
-    for name, own in given.items():
+    for name, typed in given.items():
         # Client settings add up, so that a secret can come from elsewhere than the rest.
         before = texts[name][1] if name in texts and name.endswith("_option") else []
-        texts[name] = flag(name), before + own
+        texts[name] = flag(name), before + typed
     chosen = {
-        name: _value(name, *own) for name, own in texts.items() if command in OPTIONS[name].commands
+        name: _value(name, *found)
+        for name, found in texts.items()
+        if command in OPTIONS[name].commands
     }
-    return command, Settings(file=file, **chosen)
+    settings = Settings(file=file, **chosen)
+    settings.monitor()  # Settings that contradict each other are the user's mistake too.
+    return command, settings
 
 
 def _value(name: str, origin: str, texts: list[str]) -> Any:
@@ -124,7 +134,7 @@ def _from_file(path: Path) -> dict[str, tuple[str, list[str]]]:
             hint = f"; did you mean {flag(near[0])[2:]!r}?" if near else ""
             raise ValueError(f"{path}: there is no setting {key!r}{hint}")
         if isinstance(value, dict):
-            value = [f"{own}={_text(part)}" for own, part in _flat(value).items()]
+            value = [f"{inner}={_text(part)}" for inner, part in _flat(value).items()]
         texts[name] = f"{path}: {key}", [*map(_text, value if isinstance(value, list) else [value])]
     return texts
 
@@ -152,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, summary in _COMMANDS.items():
         takes_file = {"report": " FILE", "serve": " [FILE]"}.get(command, "")
-        own = commands.add_parser(
+        subparser = commands.add_parser(
             command,
             help=summary,
             usage=f"rocstream {command}{takes_file} [options]",
@@ -163,9 +173,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         if takes_file:
             optional: dict[str, Any] = {"nargs": "?", "default": None} if command == "serve" else {}
-            own.add_argument("file", metavar="FILE", type=Path, help=_FILES, **optional)
-        own.add_argument("--config", metavar="FILE", help="a TOML file of options")
-        _add_options(own, command)
+            subparser.add_argument("file", metavar="FILE", type=Path, help=_FILES, **optional)
+        subparser.add_argument("--config", metavar="FILE", help="a TOML file of options")
+        _add_options(subparser, command)
     return parser
 
 

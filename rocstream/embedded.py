@@ -1,22 +1,23 @@
 """The monitor for use inside your own program."""
 
 import math
+import os
 import threading
-import time as wall_clock
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from enum import Enum
-from typing import Any
+from time import time as wall_time
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocstream.arrays import Floats
-from rocstream.batch import NO_LABEL, NO_NAME, Batch, Decoded, Names
+from rocstream.batch import NO_LABEL, NO_NAME, NO_SEGMENT, VERSION_FIELD, Batch, Decoded, Names
 from rocstream.decode.values import as_name
 from rocstream.drift.settings import DriftSettings
 from rocstream.eventtime import times
+from rocstream.eventtime.streams import Arrival, Standing
 from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference, ReferenceLike
 from rocstream.monitor.routing import Layout
@@ -27,19 +28,32 @@ from rocstream.monitor.settings import (
     PANE_BINS,
     MonitorSettings,
 )
-from rocstream.packing import pack, unpack
-from rocstream.scores import inputs
+from rocstream.packing import pack, unpack, upgraded_tree
+from rocstream.pipeline.loop import Pipeline
+from rocstream.pipeline.source import Delivery
+from rocstream.scores import containers, inputs
+from rocstream.scores.labels import BinaryLabels, ClassLabels
 from rocstream.scores.multiclass import class_scores
 from rocstream.scores.thresholds import Goal
 from rocstream.snapshot import Snapshot
 from rocstream.windows.window_set import Window
 
-_WAITING_EVENTS = 4096
+_WAITING_EVENTS = 8192
 _MAX_SCORES = 100
+_STREAM = "calls"
+_CACHED_TYPES = {str, type(None)}
+
+
+class _Naming(NamedTuple):
+    """The model and the segments of one event."""
+
+    model: str
+    segment: str
+    by_each: tuple[tuple[str, str], ...]
 
 
 class Monitor:
-    """Windows and drift tests for each model and segment. Any thread may call any method.
+    """Windows, drift tests and incidents for each model and segment. Any thread may call it.
 
     >>> monitor = Monitor(windows=["1h", 1000])
     >>> monitor.update_many([0, 0, 1], [0.1, 0.4, 0.35], model="fraud", segment="web")
@@ -49,14 +63,15 @@ class Monitor:
 
     Args:
         windows: durations such as ``"1h"``, counts of events, or ``"all"``.
+        neg_label: the negative label or labels, if there are several; ``"*"`` for every other.
         classes: for a multiclass model; each event then has a score for each class.
         threshold: the threshold in use, or one for each model by name.
         goal: what the suggested threshold should achieve.
         drift: settings for the drift tests, or False for none.
         reference: labelled histograms for drift and for estimates: one, or one for each model.
         champion: the model that the others are compared with.
-        max_series: past this many, events of new segments count for their model alone.
-        idle: how long in event time a series outlives its last event. A week by default.
+        max_series: past this many, events of the smallest segments count for their model alone.
+        idle: how long in event time a series keeps its windows after its last event.
         max_bins: the budget of each pane of a time window.
         max_future_s: an event dated further past the wall clock raises ValueError.
     """
@@ -66,6 +81,7 @@ class Monitor:
         windows: Iterable[str | int | timedelta] | int = DEFAULT_WINDOWS,
         *,
         pos_label: object = None,
+        neg_label: object = None,
         classes: Sequence[Any] = (),
         threshold: float | Mapping[str, float] | None = None,
         goal: Goal | None = None,
@@ -79,28 +95,34 @@ class Monitor:
     ) -> None:
         if not isinstance(threshold, Mapping):
             threshold = {} if threshold is None else {ANY_MODEL: threshold}
-        settings = MonitorSettings(
-            windows=tuple(
-                map(Window.parse, [windows] if isinstance(windows, str | int) else windows)
-            ),
-            classes=tuple(map(str, classes)),
-            thresholds=dict(threshold),
+        single = isinstance(windows, str | int | timedelta)
+        self._settings = MonitorSettings(
+            windows=tuple(map(Window.parse, [windows] if single else windows)),  # type: ignore[arg-type]
+            classes=tuple(str(containers.single(name)) for name in classes),
+            thresholds={_name(it): inputs.check_threshold(at) for it, at in threshold.items()},
             goal=goal or Goal(),
             drift=DriftSettings() if drift is True else drift or None,
-            champion=champion,
+            champion=None if champion is None else _name(champion),
             max_series=max_series,
             idle_s=None if idle is None else times.duration_s(idle),
             max_bins=max_bins,
         )
-        known = None if reference is None else Reference.of(reference)
-        self._engine = Engine(settings, Layout(classes=settings.classes), known)
-        self._classes = list(classes)
-        self._read_label = (
-            inputs.class_labels(self._classes) if self._classes else inputs.binary_labels(pos_label)
-        )
+        self._reference = None if reference is None else Reference.of(reference)
+        self._classes = ClassLabels(list(classes)) if len(classes) else None
+        self._labels = self._classes or BinaryLabels(pos_label, neg_label)
         self._max_future_s = max_future_s
+        self._columns: tuple[str, ...] = (NO_NAME,)
+        self._pipeline = self._new_pipeline(self._columns)
+        self._namings: dict[Any, _Naming] = {}
+        # The scores, label, time, arrival, weight and naming of each single event.
         self._waiting: list[tuple[Any, ...]] = []
         self._lock = threading.Lock()
+        with _FORKING:
+            _MONITORS.add(self)
+
+    def _new_pipeline(self, columns: tuple[str, ...]) -> Pipeline:
+        layout = Layout(columns, self._settings.classes)
+        return Pipeline(Engine(self._settings, layout, self._reference))
 
     def update(
         self,
@@ -110,33 +132,71 @@ class Monitor:
         *,
         time: str | float | datetime | None = None,
         model: str | None = None,
-        segment: str | None = None,
+        segment: str | Mapping[str, Any] | None = None,
+        version: str | None = None,
     ) -> None:
         """Add one event. A bad one raises ValueError and changes nothing.
 
         `y_score` is a number, a mapping of several models' names to their scores, or with
-        `classes` a score for each class. An event with no `time` is dated now.
+        `classes` a score for each class. `segment` is a name, or a mapping of fields to names.
+        An event with no `time` is dated now, unless it comes amid events that have times.
         """
-        label, weight = self._read_label(y_true), inputs.check_weight(weight)
-        if weight != 1:
-            self._allow_weights()
-        if self._classes:
-            scores: Any = class_scores([y_score], self._classes)[:, 0]
-        elif isinstance(y_score, Mapping):
-            scores = {_name(name): inputs.check_score(own) for name, own in y_score.items()}
-        else:
-            scores = {NO_NAME: inputs.check_score(y_score)}
-        if time is None:
-            seconds, stamp = wall_clock.time(), math.nan
-        else:
-            seconds = stamp = times.time_s(time)
+        if type(weight) is not float or weight != 1.0:
+            weight = inputs.check_weight(weight)
+            self._allow_weights(weight != 1)
+        if type(y_score) is not float or not math.isfinite(y_score) or self._classes:
+            y_score = self._one_event_scores(y_score)
+        arrival_s = wall_time()
+        seconds = math.nan if time is None else times.time_s(time)
+        if seconds > arrival_s:
             times.check_not_future(seconds, self._max_future_s)
-        names = _name(model), _name(segment)
+        try:
+            naming = self._namings[model, segment, version]
+        except (KeyError, TypeError):
+            naming = self._naming(model, segment, version)
         with self._lock:
-            self._make_room(scores)
-            self._waiting.append((scores, label, seconds, stamp, weight, *names))
+            if type(y_score) is dict:
+                self._check_room(y_score)
+            try:
+                label = self._labels.known[y_true]
+            except (KeyError, TypeError):
+                label = self._labels(y_true)
+            if type(y_score) is dict:
+                self._make_room(y_score)
+            self._waiting.append((y_score, label, seconds, arrival_s, weight, naming))
             if len(self._waiting) >= _WAITING_EVENTS:
                 self._flush()
+
+    def _one_event_scores(self, y_score: Any) -> Any:
+        if self._classes:
+            return class_scores([y_score], self._classes)[:, 0]
+        if not isinstance(y_score, Mapping):
+            return inputs.check_score(y_score)
+        checked = {name: inputs.check_score(score) for name, score in y_score.items()}
+        return self._by_model(checked)
+
+    def _by_model(self, scores: Mapping[Any, Any]) -> dict[str, Any]:
+        if not scores:
+            raise ValueError("y_score is an empty mapping")
+        if isinstance(self._labels, BinaryLabels) and not scores.keys() <= {*self._columns}:
+            self._labels.refuse_classes(scores)
+        return {_name(name): score for name, score in scores.items()}
+
+    def _naming(self, model: Any, segment: Any, version: Any) -> _Naming:
+        fields = segment.items() if isinstance(segment, Mapping) else ()
+        key = model, tuple(fields) or segment, version
+        # Other types may be equal and yet have different names, as True and 1 are.
+        parts = [model, version, *([it for pair in fields for it in pair] if fields else [segment])]
+        cached = {*map(type, parts)} <= _CACHED_TYPES
+        if cached and key in self._namings:
+            return self._namings[key]
+        by_each = [(_field(field), _name(value) or NO_SEGMENT) for field, value in fields]
+        by_each += [(VERSION_FIELD, _name(version))] * (version is not None)
+        alone = NO_NAME if isinstance(segment, Mapping) else _name(segment)
+        naming = _Naming(_name(model), alone, tuple(by_each))
+        if cached and len(self._namings) < 100_000:
+            self._namings[key] = naming
+        return naming
 
     def update_many(
         self,
@@ -146,135 +206,195 @@ class Monitor:
         *,
         time: ArrayLike | datetime | None = None,
         model: ArrayLike | None = None,
-        segment: ArrayLike | None = None,
+        segment: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        version: ArrayLike | None = None,
     ) -> None:
         """Add columns of events. One bad event raises ValueError, and none is added.
 
-        `time`, `model` and `segment` are columns, or one value for all. With `y_true` None the
-        scores are unlabelled, and count only for score drift and for estimates.
+        `time`, `model`, `version` and each segment are columns, or one value for all. With
+        `y_true` None the scores are unlabelled, and count only for score drift and for estimates.
         """
         scores: Any
         if self._classes:
             scores = class_scores(y_score, self._classes)
             size = scores.shape[1]
         else:
-            named = y_score if isinstance(y_score, Mapping) and y_score else {NO_NAME: y_score}
-            scores = {_name(name): inputs.check_scores(own) for name, own in named.items()}
-            size = len(next(iter(scores.values())))
-            for name, own in scores.items():
-                inputs.check_length(f"the score of {name!r}", len(own), size)
-        labels = np.full(size, NO_LABEL, dtype=np.int16)
-        if y_true is not None:
-            labels = inputs.label_codes(y_true, self._read_label)
-            inputs.check_length("y_true", len(labels), size)
+            named = y_score if isinstance(y_score, Mapping) else {NO_NAME: y_score}
+            scores = {name: inputs.check_scores(column) for name, column in named.items()}
+            size = len(next(iter(scores.values()), ()))
+            for name, column in scores.items():
+                inputs.check_length(f"the score of {name!r}", len(column), size)
+            scores = self._by_model(scores)
         weights, seconds = inputs.check_weights(weight, size), None
-        if weights is not None:
-            self._allow_weights()
+        self._allow_weights(weights is not None)
         if time is not None:
             seconds = times.times_s(time, size)
             times.check_not_future(seconds.max(initial=0), self._max_future_s)
-        models, segments = _names(model, size, "model"), _names(segment, size, "segment")
+        fields = segment.items() if isinstance(segment, Mapping) else ()
+        by_each = {_field(it): _names(column, size, it, NO_SEGMENT) for it, column in fields}
+        if version is not None:
+            by_each[VERSION_FIELD] = _names(version, size, "version", NO_NAME)
+        alone = segment is not None and not isinstance(segment, Mapping)
+        batch = Batch(
+            np.empty((0, size)),
+            np.full(size, NO_LABEL, dtype=np.int16),
+            seconds,
+            None if weights is None else weights.copy(),
+            None if model is None else _names(model, size, "model", NO_NAME),
+            _names(segment, size, "segment", NO_SEGMENT) if alone else None,
+            by_each=by_each,
+        )
         with self._lock:
-            self._make_room(scores)
+            self._check_room(() if self._classes else scores)
+            if y_true is not None:
+                inputs.check_label_count(y_true, size)
+                batch = replace(batch, label=self._labels.codes(y_true))
             self._flush()
             if not self._classes:
-                lacking = np.full(size, np.nan)
+                self._make_room(scores)
+                lacking = np.broadcast_to(np.nan, size)
                 scores = np.array([scores.get(name, lacking) for name in self._columns])
-            weights = None if weights is None else weights.copy()
-            self._add(Batch(scores, labels, seconds, weights, models, segments))
+            self._deliver(replace(batch, scores=scores), wall_time())
 
     def snapshot(self) -> Snapshot:
         """The results now. A series that has not changed since the last call costs little."""
         with self._lock:
-            self._flush()
-            return self._engine.snapshot()
+            return self._up_to_date().snapshot()
 
-    def reset_reference(self, model: str | None = None) -> None:
-        """Let drift learn a new reference from the events that follow, for one model or all."""
+    def reset_reference(
+        self, model: str | None = None, segment: str | Mapping[str, Any] | None = None
+    ) -> None:
+        """Accept the present as normal: for all models or one, in every segment or in one."""
+        places = segment.items() if isinstance(segment, Mapping) else [(None, segment)]
         with self._lock:
-            self._flush()
-            self._engine.reset_reference(model)
+            for field, name in places:
+                named = (None if it is None else _name(it) for it in (model, field, name))
+                self._up_to_date().reset(*named)
 
     def to_bytes(self) -> bytes:
         """The windows and drift state, for `restore`."""
         with self._lock:
-            self._flush()
-            return pack("saved monitor", (self._engine.settings.classes, self._engine.state()))
+            saved = {
+                "classes": self._settings.classes,
+                "tree": self._up_to_date().state(),
+                "columns": self._columns,
+                "negative": getattr(self._labels, "negative", None),
+            }
+            return pack("saved monitor", saved)
 
     def restore(self, data: bytes) -> None:
         """Replace this monitor's windows and drift state with saved ones. Settings stay its own."""
 
-        def build(saved: Any) -> Engine:
-            engine = self._engine.emptied()
-            if tuple(saved[0]) != engine.settings.classes:
-                raise ValueError(f"it was saved with the classes {saved[0]}")
-            engine.restore(saved[1])
-            return engine
+        def take_up(saved: dict[str, Any]) -> None:
+            if tuple(saved["classes"]) != self._settings.classes:
+                raise ValueError(f"it was saved with the classes {saved['classes']}")
+            columns = tuple(saved["columns"] or (NO_NAME,))
+            pipeline = self._new_pipeline(columns)
+            pipeline.restore(upgraded_tree(saved["tree"]))
+            if isinstance(labels := self._labels, BinaryLabels):
+                self._labels = BinaryLabels(labels.pos_label, labels.neg_labels, saved["negative"])
+            self._pipeline, self._columns, self._waiting = pipeline, columns, []
 
         with self._lock:
-            self._engine, self._waiting = unpack("saved monitor", data, build), []
+            unpack("saved monitor", data, take_up)
 
-    def _allow_weights(self) -> None:
-        if drift := self._engine.settings.drift:
-            drift.require_histogram("weights")
+    def _allow_weights(self, weighted: bool) -> None:
+        if weighted and self._settings.drift:
+            self._settings.drift.require_histogram("weights")
 
-    @property
-    def _columns(self) -> tuple[str, ...]:
-        return self._engine.layout.columns
-
-    def _make_room(self, scores: Any) -> None:
-        """Give each model that is named in a mapping of scores its row in batches."""
-        if self._classes or all(map(self._columns.__contains__, scores)):
-            return
-        columns = tuple(dict.fromkeys((*self._columns, *scores)))
-        if len(columns) > _MAX_SCORES + 1:
+    def _check_room(self, models: Iterable[str]) -> None:
+        if len({*self._columns, *models}) > _MAX_SCORES + 1:
             raise ValueError(f"over {_MAX_SCORES} models are named in scores; use `model` instead")
+
+    def _make_room(self, models: Iterable[str]) -> None:
+        """Give each model that is named in a mapping of scores its row in batches."""
+        if not all(map(self._columns.__contains__, models)):
+            self._flush()
+            self._columns = tuple(dict.fromkeys((*self._columns, *models)))
+            self._pipeline.name_scores(self._columns)
+
+    def _up_to_date(self) -> Pipeline:
         self._flush()
-        self._engine.flush()
-        self._engine.layout = replace(self._engine.layout, columns=columns)
+        self._pipeline.advance([Standing(_STREAM)])
+        return self._pipeline
 
     def _flush(self) -> None:
         if not self._waiting:
             return
-        scores, labels, seconds, stamps, weights, models, segments = zip(
-            *self._waiting, strict=True
-        )
+        scores, labels, seconds, arrivals, weights, namings = zip(*self._waiting, strict=True)
         self._waiting = []
         if self._classes:
-            by_row: Floats = np.transpose(scores)
+            by_row = np.transpose(scores)
+        elif len(self._columns) == 1 and dict not in map(type, scores):
+            by_row = np.array([scores])
         else:
-            by_row = np.array([[own.get(name, np.nan) for own in scores] for name in self._columns])
+            named = [it if type(it) is dict else {NO_NAME: it} for it in scores]
+            by_row = np.array([[it.get(name, np.nan) for it in named] for name in self._columns])
+        codes, distinct = Names.of(namings)
+        segments = [dict(naming.by_each) for naming in distinct]  # type: ignore[attr-defined]
+
+        def column(names: list[str]) -> Names:
+            return Names.of(names).take(codes)
+
         batch = Batch(
             by_row,
             np.array(labels, dtype=np.int16),
             time=np.array(seconds),
-            stamp=np.array(stamps),
-            weight=inputs.check_weights(weights, len(labels)),
-            model=Names.of(models),
-            segment=Names.of(segments),
+            weight=None if weights.count(1.0) == len(weights) else np.array(weights),
+            model=column([naming[0] for naming in distinct]),
+            segment=column([naming[1] for naming in distinct]),
+            by_each={
+                field: column([named.get(field, NO_NAME) for named in segments])
+                for field in dict.fromkeys(field for named in segments for field in named)
+            },
         )
-        self._add(batch)
+        self._deliver(batch, np.array(arrivals))
 
-    def _add(self, batch: Batch) -> None:
-        self._engine.count(Decoded(batch, len(batch)))
-        self._engine.add(batch, wall_clock.time())
+    def _deliver(self, batch: Batch, arrival: Arrival) -> None:
+        self._pipeline.take(Delivery(Decoded(batch, len(batch)), _STREAM, arrival))
+        self._pipeline.advance([Standing(_STREAM)])
 
 
 def _name(value: object) -> str:
     """As the decoders name a model or segment, so that 1, 1.0 and "1" are one."""
-    if type(value) is not str:
-        value = value.value if isinstance(value, Enum) else value
-        value = value.item() if isinstance(value, np.generic) else value
-        value = None if str(value) == "<NA>" else value
-    return as_name(value)
+    return as_name(containers.single(value))
 
 
-def _names(values: ArrayLike | None, size: int, field: str) -> Names | None:
-    if values is None:
-        return None
-    if isinstance(values, str | int | np.generic):
-        return Names(np.zeros(size, dtype=np.int32), [_name(values)])
-    raw = Names.of(values if isinstance(values, list) else np.asarray(values).tolist())
-    inputs.check_length(field, len(raw.codes), size)
-    text = Names.of([_name(value) for value in raw.names])
-    return Names(text.codes[raw.codes], text.names)
+def _field(field: object) -> str:
+    if not (name := _name(field)):
+        raise ValueError("a field of `segment` has no name")
+    return name
+
+
+def _names(values: Any, size: int, what: str, missing: str) -> Names:
+    if not containers.is_column(values):
+        return Names(np.zeros(size, dtype=np.int32), [_name(values) or missing])
+    codes, distinct = containers.distinct(values, what)
+    inputs.check_length(what, len(codes), size)
+    return Names.of([_name(value) or missing for value in distinct]).take(codes)
+
+
+# A fork waits until no thread is inside a monitor. Otherwise the child would inherit a lock that
+# nobody is left to release, and windows that are half updated.
+_MONITORS: "weakref.WeakSet[Monitor]" = weakref.WeakSet()
+_FORKING = threading.Lock()
+_held_for_fork: list[threading.Lock] = []
+
+
+def _before_fork() -> None:
+    _FORKING.acquire()
+    _held_for_fork.append(_FORKING)
+    for monitor in _MONITORS:
+        monitor._lock.acquire()
+        _held_for_fork.append(monitor._lock)
+
+
+def _after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -1,6 +1,7 @@
 """Frozen results. One thread makes a snapshot, and any number may read it."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from rocstream.scores.estimate import Estimate
 from rocstream.scores.multiclass import ClassReads
 from rocstream.scores.reads import FrozenScores
 from rocstream.scores.thresholds import Goal, OperatingPoint
-from rocstream.windows.timeline import Period
+from rocstream.windows.history import Period
 
 
 class SeriesKey(NamedTuple):
@@ -68,10 +69,11 @@ class SeriesResult:
     """By name, as typed."""
     last_event_time: float
     drift: DriftStatus | None
-    timeline: tuple[Period, ...] = ()
-    """The whole history of an unsegmented series."""
+    timeline: Sequence[Period] = ()
+    """Its whole history, which is worked out when first read."""
     timed: bool = True
     """Whether the timeline counts epoch seconds, rather than events."""
+    first_event_time: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ class ComparisonResult:
     model: str
     champion: str
     windows: Mapping[str, Comparison]
+    overall: Comparison | None = None
+    """Over all the time for which both have served, so that its verdict may be watched."""
+
+
+class RecentRejection(NamedTuple):
+    where: str
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -98,13 +108,14 @@ class Snapshot:
 
     windows: tuple[str, ...] = ()
     series: tuple[SeriesResult, ...] = ()
-    """Each model's unsegmented series comes before its segments."""
+    """Models in the order first seen, each with its unsegmented series before its segments."""
     multiclass: tuple[MulticlassResult, ...] = ()
     comparisons: tuple[ComparisonResult, ...] = ()
     events: int = 0
     """How many events were read, good and bad."""
     rejected: Mapping[str, int] = field(default_factory=dict)
     """How many of them were skipped, in whole or in part, by reason."""
+    recent_rejections: tuple[RecentRejection, ...] = field(default=(), compare=False)
     overflow: Mapping[str, int] = field(default_factory=dict)
     """How many found no room for their ``segment``, or for their ``model``, under the cap."""
     misdated: Mapping[str, int] = field(default_factory=dict)
@@ -112,7 +123,7 @@ class Snapshot:
     incidents: tuple[Incident, ...] = ()
     """Of every model, open and ended, in the order of their alarms."""
     window_end: float | None = None
-    """The time of the newest labelled event, at which time windows end."""
+    """The time of the newest labelled event, at which the foremost model's time windows end."""
 
     def find(
         self,

@@ -15,7 +15,7 @@ from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.commands.serve import serve
 from rocstream.decode.messages import MessageDecoder
-from rocstream.sources.files import Reader
+from rocstream.sources.files import IteratorSource
 from rocstream.windows.window_set import Window
 
 log = logging.getLogger("rocstream")
@@ -38,7 +38,9 @@ def demo(settings: Settings) -> None:
     settings = demo_settings(settings)
     decoder = MessageDecoder(event_fields(settings))
     log.info(NOTE)
-    source = Reader("demo", "the simulation", lambda: map(decoder.lines, _live()), live=True)
+    source = IteratorSource(
+        "demo", "the simulation", lambda: map(decoder.lines, _live()), live=True
+    )
     serve(settings, [source], NOTE)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from enum import Flag, auto
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocstream.batch import NO_NAME, VERSION_FIELD
 from rocstream.commands import values
 from rocstream.drift.settings import METHODS, DriftSettings
+from rocstream.errors import UserError
 from rocstream.eventtime.times import MAX_FUTURE_S, duration_s
 from rocstream.monitor.routing import Layout
 from rocstream.monitor.settings import DEFAULT_WINDOWS, MAX_SERIES, PANE_BINS, MonitorSettings
@@ -15,6 +17,20 @@ from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
 
 DEFAULT_LABEL_WAIT = "7d"
+
+
+class Invalidates(Flag):
+    """What becomes invalid when an option changes."""
+
+    NOTHING = 0
+    STATE = auto()
+    """Old and new events would not mean the same, so the saved state is refused."""
+    SEGMENTS = auto()
+    """The series that it makes start afresh, and posted events that wait cannot be counted."""
+    RESULTS = auto()
+    """A file is read again. A stream can only go on."""
+    SUMMARIES = auto()
+    """Workers and their server must agree on it."""
 
 
 class Option(NamedTuple):
@@ -25,9 +41,12 @@ class Option(NamedTuple):
     help: str
     parse: Callable[[str], Any]
     shown_default: str | None
+    invalidates: Invalidates
 
 
-def _section(title: str, *commands: str) -> Callable[..., Any]:
+def _section(
+    title: str, *commands: str, usually: Invalidates = Invalidates.NOTHING
+) -> Callable[..., Any]:
     def option(
         default: Any,
         metavar: str | None,
@@ -36,19 +55,23 @@ def _section(title: str, *commands: str) -> Callable[..., Any]:
         *,
         only: tuple[str, ...] = commands,
         shown: str | None = None,
+        invalidates: Invalidates = usually,
     ) -> Any:
         """A default of () makes an option repeatable."""
         if shown is None and metavar and default not in (None, ()):
             shown = str(default)
-        described = Option(title, only, metavar, help, parse if metavar else values.switch, shown)
+        parse = parse if metavar else values.switch
+        described = Option(title, only, metavar, help, parse, shown, invalidates)
         return field(default=default, metadata={"option": described})
 
     return option
 
 
-_event = _section("fields of an event", "report", "serve", "reduce")
+_STATE, _RESULTS, _SUMMARIES = Invalidates.STATE, Invalidates.RESULTS, Invalidates.SUMMARIES
+_SEGMENTS = Invalidates.SEGMENTS | _SUMMARIES
+_event = _section("fields of an event", "report", "serve", "reduce", usually=_STATE | _SUMMARIES)
 _result = _section("results", "report", "serve")
-_drift = _section("drift", "report", "serve")
+_drift = _section("drift", "report", "serve", usually=_RESULTS)
 _join = _section("labels that arrive apart", "report", "serve")
 _service = _section("service", "serve")
 _kafka = _section("Kafka", "serve", "reduce")
@@ -62,19 +85,29 @@ class Settings:
     file: Path | None = None
 
     score: tuple[str, ...] = _event(
-        (), "FIELD", "the score; a dot reaches into nested values; repeat for models", shown="score"
+        (),
+        "FIELD",
+        "the score; a dot reaches into nested values; repeat for models",
+        shown="score",
+        invalidates=_SEGMENTS,
     )
     label: str = _event("label", "FIELD", "the true label")
     pos_label: str | None = _event(None, "LABEL", "the positive label, unless it is 1 or true")
     neg_label: tuple[str, ...] = _event(
-        (), "LABEL", "a negative label, or '*' for every other label; repeatable"
+        (),
+        "LABEL",
+        "a negative label, or '*' for every other label; repeatable",
+        invalidates=_RESULTS | _SUMMARIES,
     )
     classes: tuple[str, ...] = _event((), "A,B,C", "the classes of a multiclass model")
     time: str = _event(
         "timestamp", "FIELD", "the event time: ISO 8601 or epoch s, ms, us or ns; '' for none"
     )
     time_format: str | None = _event(
-        None, "FORMAT", "for ambiguous times: such as %d/%m/%Y, or %s for epoch, or excel"
+        None,
+        "FORMAT",
+        "for ambiguous times: such as %d/%m/%Y, or %s for epoch, or excel",
+        invalidates=_RESULTS | _SUMMARIES,
     )
     decimal: str | None = _event(
         None,
@@ -82,15 +115,31 @@ class Settings:
         "for ambiguous numbers in CSV: . or ,",
         values.decimal_mark,
         only=("report", "serve"),
+        invalidates=_RESULTS,
     )
     time_zone: str = _event(
-        "UTC", "ZONE", "the zone of times that name none, such as Europe/Berlin"
+        "UTC",
+        "ZONE",
+        "the zone of times that name none, such as Europe/Berlin",
+        invalidates=_RESULTS | _SUMMARIES,
     )
-    encoding: str = _event("UTF-8", "NAME", "the encoding of text files", only=("report", "serve"))
+    encoding: str = _event(
+        "UTF-8",
+        "NAME",
+        "the encoding of text files",
+        only=("report", "serve"),
+        invalidates=_RESULTS,
+    )
     model: str = _event("model", "FIELD", "the model's name")
-    model_version: str = _event(VERSION_FIELD, "FIELD", "the model's version, if events have one")
-    by: tuple[str, ...] = _event((), "FIELD", "also report by this field; repeat to combine fields")
-    by_each: tuple[str, ...] = _event((), "FIELD", "also report by this field alone; repeatable")
+    model_version: str = _event(
+        VERSION_FIELD, "FIELD", "the model's version, if events have one", invalidates=_SEGMENTS
+    )
+    by: tuple[str, ...] = _event(
+        (), "FIELD", "also report by this field; repeat to combine fields", invalidates=_SEGMENTS
+    )
+    by_each: tuple[str, ...] = _event(
+        (), "FIELD", "also report by this field alone; repeatable", invalidates=_SEGMENTS
+    )
     weight: str | None = _event(None, "FIELD", "the event's weight")
     max_future: float = _event(
         MAX_FUTURE_S,
@@ -99,6 +148,7 @@ class Settings:
         duration_s,
         only=("serve", "reduce"),
         shown="5m",
+        invalidates=_RESULTS,
     )
 
     window: tuple[Window, ...] = _result(
@@ -116,19 +166,29 @@ class Settings:
         values.threshold,
         only=("report", "serve", "reduce"),
         shown="0.5 for probabilities",
+        invalidates=_RESULTS | _SUMMARIES,
     )
     best_threshold: Goal = _result(
         Goal(),
         "GOAL",
         "how to suggest a threshold: youden, closest, f1, fbeta:BETA, cost:FP,FN, "
-        "precision:FLOOR or fpr:CAP",
-        values.goal,
+        "precision:FLOOR, fpr:CAP, top:N or top:N%",
+        Goal.parse,
         shown="youden",
     )
-    champion: str | None = _result(None, "MODEL", "the model to beat", shown="the first")
-    max_series: int = _result(MAX_SERIES, "N", "the most series to keep", values.count)
+    champion: str | None = _result(
+        None, "MODEL", "the model to beat", shown="the first", invalidates=_RESULTS
+    )
+    max_series: int = _result(
+        MAX_SERIES, "N", "the most series to keep", values.count, invalidates=_RESULTS
+    )
     idle: float | None = _result(
-        None, "DURATION", "drop a series quiet for this long", duration_s, only=_SERVE, shown="7d"
+        None,
+        "DURATION",
+        "free the windows of a series quiet for this long",
+        duration_s,
+        only=_SERVE,
+        shown="7d",
     )
     max_bins: int | None = _result(
         None,
@@ -137,6 +197,7 @@ class Settings:
         values.count,
         only=("report", "serve", "reduce"),
         shown=f"{PANE_BINS}; 65536 in a report",
+        invalidates=_RESULTS | _SUMMARIES,
     )
 
     reference: Path | None = _drift(
@@ -164,11 +225,17 @@ class Settings:
     )
     drift_method: str = _drift(_DRIFT.method, "METHOD", "one of " + ", ".join(METHODS))
 
-    id: str | None = _join(None, "FIELD", "join predictions to labels by this field")
+    id: str | None = _join(
+        None, "FIELD", "join predictions to labels by this field", invalidates=_STATE
+    )
     labels: Path | None = _join(None, "FILE", "read the labels from this file", Path)
     label_topic: str | None = _join(None, "TOPIC", "read the labels from this topic", only=_SERVE)
-    label_id: str | None = _join(None, "FIELD", "the id in a label", shown="as --id")
-    label_time: str | None = _join(None, "FIELD", "the time in a label", shown="as --time")
+    label_id: str | None = _join(
+        None, "FIELD", "the id in a label", shown="as --id", invalidates=_STATE
+    )
+    label_time: str | None = _join(
+        None, "FIELD", "the time in a label", shown="as --time", invalidates=_STATE
+    )
     label_wait: float | None = _join(
         None,
         "DURATION",
@@ -177,7 +244,10 @@ class Settings:
         shown=f"{DEFAULT_LABEL_WAIT}; no limit in a report",
     )
     no_label_is_negative: bool = _join(
-        False, None, "count a prediction as negative if its wait ends with no label"
+        False,
+        None,
+        "count a prediction as negative if its wait ends with no label",
+        invalidates=_STATE,
     )
     max_pending_mb: int = _join(4096, "MB", "the most disk for waiting events", values.count)
 
@@ -214,7 +284,9 @@ class Settings:
     kafka_option: tuple[str, ...] = _kafka(
         (), "KEY=VALUE", "any librdkafka setting; a value may be env:NAME or file:PATH; repeatable"
     )
-    schema_registry: str | None = _kafka(None, "URL", "read Avro through this Schema Registry")
+    schema_registry: str | None = _kafka(
+        None, "URL", "read Avro, Protobuf and JSON Schema through this registry"
+    )
     registry_option: tuple[str, ...] = _kafka(
         (), "KEY=VALUE", "any setting of the registry's client, as for --kafka-option"
     )
@@ -243,7 +315,7 @@ class Settings:
             ("dead_letter_topic", "kafka"),
         ):
             if getattr(self, name) and not getattr(self, needed):
-                raise ValueError(f"{flag(name)} needs {flag(needed)}")
+                raise UserError(f"{flag(name)} needs {flag(needed)}")
         for name, other in (
             ("kafka", "file"),
             ("no_state", "state_dir"),
@@ -251,17 +323,22 @@ class Settings:
             ("classes", "no_label_is_negative"),
         ):
             if getattr(self, name) and getattr(self, other):
-                raise ValueError(f"{flag(name)} cannot be used with {flag(other)}")
+                raise UserError(f"{flag(name)} cannot be used with {flag(other)}")
         if self.kafka and not (self.topic or self.summary_topic):
-            raise ValueError("--kafka needs --topic or --summary-topic")
+            raise UserError("--kafka needs --topic or --summary-topic")
         topics = [*set(self.topic), self.label_topic, self.summary_topic, self.dead_letter_topic]
         for topic in filter(None, topics):
             if topics.count(topic) > 1:
-                raise ValueError(f"the topic {topic} is given for two purposes")
+                raise UserError(f"the topic {topic} is given for two purposes")
         if len(set(self.score)) < len(self.score):
-            raise ValueError("--score names the same field twice")
+            raise UserError("--score names the same field twice")
         if self.classes and len(self.score) not in (0, 1, len(self.classes)):
-            raise ValueError("with --classes, give one --score, or one for each class")
+            raise UserError("with --classes, give one --score, or one for each class")
+
+    def plain(self, name: str) -> Any:
+        """An option's value as it comes back from being stored."""
+        value = getattr(self, name)
+        return [*value] if isinstance(value, tuple) else value
 
     def layout(self) -> Layout:
         name = self.score[0] if len(self.score) == 1 else "score"
@@ -269,7 +346,7 @@ class Settings:
         return Layout(self.score if several else (NO_NAME,), self.classes, name)
 
     def monitor(self) -> MonitorSettings:
-        names = (own.name for own in fields(DriftSettings))
+        names = (it.name for it in fields(DriftSettings))
         drift = DriftSettings(**{name: getattr(self, f"drift_{name}") for name in names})
         if self.weight:
             drift.require_histogram("--weight")
@@ -287,9 +364,16 @@ class Settings:
 
 
 OPTIONS: dict[str, Option] = {
-    own.name: own.metadata["option"] for own in fields(Settings) if own.metadata
+    it.name: it.metadata["option"] for it in fields(Settings) if it.metadata
 }
-REPEATABLE = frozenset(own.name for own in fields(Settings) if own.default == ())
+OPTIONAL_FIELDS = ("time", "model", "model_version", "label_time")
+"""The options for which an empty value says that events have no such field."""
+REPEATABLE = frozenset(it.name for it in fields(Settings) if it.default == ())
+
+
+def invalidating(what: Invalidates) -> list[str]:
+    """The options whose change invalidates any of this."""
+    return [name for name, option in OPTIONS.items() if option.invalidates & what]
 
 
 def flag(name: str) -> str:

@@ -1,6 +1,6 @@
 """Reading ``--reference``: a saved reference, a saved histogram, or a file of labelled events."""
 
-import logging
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,15 +8,15 @@ from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.files import read_file
+from rocstream.errors import UserError
+from rocstream.logs import log
 from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM, MonitorSettings
-from rocstream.packing import MAGIC, FormatError
-from rocstream.pipeline.rejections import RejectionLog
+from rocstream.packing import MAGIC
+from rocstream.pipeline.loop import Pipeline
 from rocstream.scores.histogram import DEFAULT_MAX_BINS
-
-log = logging.getLogger("rocstream")
+from rocstream.sources.files import file_source
 
 
 def load_reference(settings: Settings) -> Reference | None:
@@ -26,7 +26,7 @@ def load_reference(settings: Settings) -> Reference | None:
         saved = file.read(len(MAGIC)) == MAGIC
     try:
         return Reference.from_bytes(path.read_bytes()) if saved else _from_events(path, settings)
-    except (FormatError, InputError) as error:
+    except UserError as error:
         raise InputError(f"--reference: {error}") from error
 
 
@@ -50,15 +50,15 @@ def _count(path: Path, fields: Fields, settings: Settings) -> Reference:
         drift=None,
         max_series=settings.max_series,
         max_bins=DEFAULT_MAX_BINS,
+        history=False,
+        paired=False,
     )
     engine = Engine(monitoring, replace(settings.layout(), default_model=ANY_MODEL))
-    rejections = RejectionLog()
-    for decoded in read_file(path, fields):
-        rejections.note(
-            decoded.rejections, lambda row: f"event {engine.events + row + 1} of {path}"
-        )
-        engine.count(decoded)
-        engine.add(replace(decoded.batch, time=None), arrival_s=0.0)
-    if not (series := engine.snapshot().series):
-        raise InputError(f"{path} has no usable event; {rejections.first or 'it is empty'}")
-    return Reference({own.key: own.windows[WHOLE_STREAM.name].bins() for own in series})
+    with closing(file_source("reference", path, fields, live=False, by_time=False)) as source:
+        pipeline = Pipeline(engine, [source])
+        while not source.finished:
+            pipeline.step(timeout_s=0.1)
+    pipeline.finish()
+    if not (series := pipeline.snapshot().series):
+        raise InputError(f"{path} has no usable event; it is empty")
+    return Reference({result.key: result.windows[WHOLE_STREAM.name].bins() for result in series})

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
+from rocstream.commands.assembly import assemble, file_sources
 from rocstream.commands.options import Settings
+from rocstream.commands.references import load_reference
 from rocstream.decode.errors import InputError
 from rocstream.decode.headers import listing
 from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM
 from rocstream.outputs.report import Report
 from rocstream.outputs.tables import report_text
-from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.store import Store, explained
-from rocstream.sources.files import FileReader, file_readers
+from rocstream.sources.files import FileSource
 
 _MAX_BINS = 65_536
 
@@ -40,28 +41,31 @@ def _read(settings: Settings, by_time: bool) -> Report | None:
         settings.monitor(),
         windows=(WHOLE_STREAM, *(own for own in settings.window if own != WHOLE_STREAM)),
         max_bins=settings.max_bins or _MAX_BINS,
+        history=settings.html is not None,
     )
     with ExitStack() as stack:
-        readers = file_readers(settings, live=False, by_time=by_time)
+        readers = file_sources(settings, live=False, by_time=by_time)
         for reader in readers:
             stack.callback(reader.close)
-        files = [reader for reader in readers if isinstance(reader, FileReader)]
+        files = [reader for reader in readers if isinstance(reader, FileSource)]
         store = stack.enter_context(closing(Store(None)))
         stack.enter_context(explained(None))
-        pipeline = Pipeline(settings, monitoring, readers, store.db, live=False)
+        pipeline = assemble(
+            settings, monitoring, readers, load_reference(settings), store.db, live=False
+        )
         total_bytes = sum(file.size for file in files)
         bar = stack.enter_context(closing(_progress_bar(total_bytes)))
         while not all(reader.finished for reader in readers):
             pipeline.step(timeout_s=0.1)
             read_bytes = int(sum(file.size * file.fraction_read for file in files))
-            bar.update((read_bytes if total_bytes else pipeline.engine.events) - bar.n)
+            bar.update((read_bytes if total_bytes else pipeline.events) - bar.n)
             # A pipe cannot be read again.
             if files == readers and not by_time and any(file.out_of_order for file in files):
                 return None
         pipeline.finish()
-        if not pipeline.engine.events:
+        if not pipeline.events:
             raise InputError(f"{readers[-1].title} has no events")
-        return Report(readers[-1].title, pipeline.engine.snapshot(), pipeline.join_stats(), by_time)
+        return Report(readers[-1].title, pipeline.snapshot(), pipeline.join_stats(), by_time)
 
 
 def _progress_bar(total_bytes: int) -> tqdm:

@@ -2,28 +2,30 @@
 
 import gc
 import logging
-import queue
 import re
 import time
 import zlib
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rocstream.commands import posts
+from rocstream.commands.assembly import assemble, file_sources
+from rocstream.commands.changes import SettingChanges
 from rocstream.commands.http import Reply, Request, Server, check
 from rocstream.commands.options import Settings
+from rocstream.commands.references import load_reference
+from rocstream.commands.resets import Resets
 from rocstream.commands.running import BUILD_INFO, Running
+from rocstream.errors import UserError
+from rocstream.outputs.exposition import CONTENT_TYPE, Exposition, exposition
 from rocstream.outputs.page import LivePage
-from rocstream.outputs.prometheus import CONTENT_TYPE, exposition
-from rocstream.outputs.samples import Sampler
 from rocstream.pipeline.checkpoints import Checkpoints
 from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.source import Source
 from rocstream.pipeline.store import Store, explained
 from rocstream.snapshot import Snapshot
-from rocstream.sources.files import STDIN, file_readers
+from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
 
 log = logging.getLogger("rocstream")
@@ -39,12 +41,12 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
     """Run until SIGTERM or Ctrl-C. `given` sources replace the settings', under a `note`."""
     running, monitoring = Running(), settings.monitor()
     token = posts.read_token(settings)
-    server = Server(settings.listen, token, settings.max_body_mb * 10**6)
+    server = Server(settings.listen, token, settings.max_body_mb * 10**6, settings.allow_host)
     with ExitStack() as stack:
-        stack.callback(server.server_close)
+        stack.callback(server.close)
         inputs = list(given) or _inputs(settings)
         if not (inputs or token or server.on_loopback):
-            raise ValueError(
+            raise UserError(
                 f"events can be posted to {settings.listen[0]} only with a bearer token: "
                 "set ROCSTREAM_TOKEN or --token-file"
             )
@@ -58,9 +60,10 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
             inbox = stack.enter_context(closing(Inbox(directory, settings.max_queue)))
             server.posts |= posts.event_routes(settings, inbox)
         sources = [inbox, *inputs] if inbox else inputs
-        pipeline = Pipeline(settings, monitoring, sources, store.db, live=True)
-        checkpoints = Checkpoints(store, pipeline, settings)
-        checkpoints.restore(inbox)
+        reference = load_reference(settings)
+        pipeline = assemble(settings, monitoring, sources, reference, store.db, live=True)
+        checkpoints = Checkpoints(store, pipeline, SettingChanges(settings, reference, directory))
+        checkpoints.restore()
         checkpoints.save()
         service = _Service(pipeline, checkpoints, LivePage(note))
         service.add_routes(server, running)
@@ -69,7 +72,7 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
         gc.freeze()
         service.run(running, inputs)
         checkpoints.save()
-        log.info("stopped after %d events", pipeline.engine.events)
+        log.info("stopped after %d events", pipeline.events)
 
 
 def _inputs(settings: Settings) -> list[Source]:
@@ -78,7 +81,7 @@ def _inputs(settings: Settings) -> list[Source]:
 
         return [kafka_source(settings)]
     # The join expires events by their time, so it reads files in that order.
-    return [*file_readers(settings, live=True, by_time=settings.id is not None)]
+    return [*file_sources(settings, live=True, by_time=settings.id is not None)]
 
 
 def _state_dir(settings: Settings) -> Path:
@@ -96,8 +99,8 @@ def _state_dir(settings: Settings) -> Path:
 class _Service:
     def __init__(self, pipeline: Pipeline, checkpoints: Checkpoints, page: LivePage) -> None:
         self._pipeline, self._checkpoints, self._page = pipeline, checkpoints, page
-        self._sampler = Sampler()
-        self._resets: queue.SimpleQueue[posts.Reset] = queue.SimpleQueue()
+        self._renderer = Exposition()
+        self._resets = Resets()
         self._snapshot = Snapshot()
         self._results = self._exposition = b""
         self._not_ready: str | None = None
@@ -110,7 +113,7 @@ class _Service:
             "/healthz": check(running.problem),
             "/readyz": check(lambda: self._not_ready),
         } | dict.fromkeys(self._page.paths, self._show)
-        server.posts["/reference/reset"] = posts.reset_route(self._resets)
+        server.posts["/reference/reset"] = self._resets.route
 
     def _show(self, request: Request) -> Reply:
         resource = self._page.get(request.path, request.query, self._snapshot)
@@ -124,8 +127,7 @@ class _Service:
                 ended = True
                 self._pipeline.finish()
                 self._publish()
-            while not self._resets.empty():
-                self._reset(*self._resets.get())
+            self._resets.carry_out(self._reset)
             busy_at = time.monotonic() if busy else busy_at
             if self._publishing_is_due(busy_at):
                 self._publish()
@@ -133,7 +135,7 @@ class _Service:
 
     def _publishing_is_due(self, busy_at: float) -> bool:
         now, pause_s = time.monotonic(), max(_PUBLISH_S, self._publish_s / 2)
-        since_s, events = now - self._published_at, self._pipeline.engine.events
+        since_s, events = now - self._published_at, self._pipeline.events
         # A pipe or a client does not say that it has a backlog, but its rate does.
         flooded = events - self._snapshot.events > _BACKLOG_EVENTS_PER_S * since_s
         behind = flooded or any(source.behind for source in self._pipeline.sources)
@@ -141,18 +143,18 @@ class _Service:
             pause_s = max(pause_s, self._publish_s / _PUBLISH_SHARE)
         return since_s >= pause_s
 
-    def _reset(self, model: str | None, done: Future[int]) -> None:
-        series = self._pipeline.engine.reset_reference(model)
+    def _reset(self, **scope: str) -> int:
+        series = self._pipeline.reset(**scope)
         self._checkpoints.save_if_due(now=True)
         self._publish()
         log.info("the drift reference of %d series was reset", series)
-        done.set_result(series)
+        return series
 
     def _publish(self) -> None:
         start = time.monotonic()
-        snapshot = self._pipeline.engine.snapshot()
+        snapshot = self._pipeline.snapshot()
         if snapshot != self._snapshot or not self._results:
-            self._snapshot, self._results = snapshot, exposition(self._sampler.samples(snapshot))
+            self._snapshot, self._results = snapshot, self._renderer.render(snapshot)
         health = (BUILD_INFO, *self._pipeline.health(), *self._checkpoints.health())
         self._exposition = self._results + exposition(health)
         problems = (source.not_ready() for source in self._pipeline.sources)

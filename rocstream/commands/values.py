@@ -3,14 +3,6 @@
 import math
 
 from rocstream.monitor.settings import ANY_MODEL
-from rocstream.scores.thresholds import Goal
-
-_GOAL_NUMBERS = {
-    "fbeta": ("beta",),
-    "cost": ("fp_cost", "fn_cost"),
-    "precision": ("min_precision",),
-    "fpr": ("max_fpr",),
-}
 
 
 def switch(text: str) -> bool:
@@ -48,19 +40,6 @@ def threshold(text: str) -> tuple[str, float]:
     """
     model, _, score = text.rpartition("=")
     return model or ANY_MODEL, number(score)
-
-
-def goal(text: str) -> Goal:
-    """
-    >>> goal("cost:1,20").fn_cost
-    20.0
-    """
-    criterion, _, rest = text.partition(":")
-    names, numbers = _GOAL_NUMBERS.get(criterion, ()), rest.split(",") if rest else []
-    if len(numbers) != len(names):
-        form = ":".join(filter(None, (criterion, ",".join(names).upper())))
-        raise ValueError(f"{text!r} should have the form {form}")
-    return Goal(criterion, **dict(zip(names, map(number, numbers), strict=True)))  # type: ignore[arg-type]
 
 
 def address(text: str) -> tuple[str, int]:

@@ -1,84 +1,254 @@
-"""How far event time has advanced, in one stream and across several."""
+"""How far event time has come in one sequence of events, whatever a few stray times say.
+
+Times are taken in blocks of a fixed count. A block's upper quartile says where time stands, and
+the distance between its quartiles says how fast it moves. A time is trusted at once if it lies
+within a few hundred events' worth of the last blocks. One further ahead is a suspect: it moves
+nothing until several whole blocks agree with it.
+"""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from typing import Any, Self
 
 import numpy as np
 
-from rocstream.arrays import Floats
+from rocstream.arrays import Bools, Floats
 
-# One event alone cannot move a clock further than this. A second one near it can.
-LONE_JUMP_S = 60 * 86_400.0
-# Events this far out of order are still put in their place for drift tests and the label join.
 LATENESS_S = 2.0
+"""Events this far out of order are still put in their place for drift tests and the label join."""
+
+_BLOCK_EVENTS = 64
+_AGREEING_BLOCKS = 4
+# How many distances between quartiles a time may lie past the oldest of the agreeing blocks.
+_REACH = 12
+# One event in this many may be a stray. A shorter sequence has none, so it ends at its newest time.
+_EVENTS_TO_A_STRAY = 1000
+# Even there, one event alone cannot move the end by more than this.
+_LONE_JUMP_S = 60 * 86_400.0
+# This many suspects in a row look like a real jump, however long the sequence.
+_CONVINCING_RUN = 8
+_MAX_SUSPECTS = 4096
+# Times this far apart belong to different bursts, and one this far behind counts as misdated.
+_APART_S = 60.0
+# After this long by the wall clock, nothing is coming to contradict the last events, and after
+# this long a burst is over.
+_QUIET_S, _BURST_OVER_S = 1.0, 3.0
+
+_NO_TIMES = np.empty(0)
 
 
-@dataclass
 class Clock:
-    """The newest event time, passing over a single stray that lies far ahead of all the rest.
+    """Three readings of event time, from the boldest to the surest: `now`, `trusted`, `passed`.
 
-    It depends on the times seen, and not on their order.
-
+    >>> times = np.arange(5000.0)
+    >>> times[3000] = 4e9
     >>> clock = Clock()
-    >>> clock.see(np.array([10.0, 4e9, 20.0]))
-    >>> clock.now
-    20.0
+    >>> clock.see(times)
+    >>> clock.now, clock.passed, dict(clock.misdated)
+    (4999.0, 4997.0, {'ahead': 1})
     """
 
-    newest: float = -math.inf
-    second: float = -math.inf
-
-    @property
-    def now(self) -> float:
-        return self.second if self.newest - LONE_JUMP_S > self.second > -math.inf else self.newest
-
-    def see(self, times: Floats) -> None:
-        """Take in times, none of them NaN."""
-        if len(times):
-            top = int(times.argmax())
-            rest = max(times[:top].max(initial=-np.inf), times[top + 1 :].max(initial=-np.inf))
-            seen = [self.newest, self.second, float(times[top]), float(rest)]
-            self.second, self.newest = sorted(seen)[2:]
-
-    def stamp(self, times: Floats) -> Floats:
-        """Take in one stream's times in the order read, and give each its place in event time.
-
-        That is its own time, unless it is too late for that or a stray. No later event of this
-        stream gets a stamp before `passed`. NaN, for an event with no time, stays NaN.
-        """
-        if len(times) > 1 and self._continued_by(times):
-            self.second, self.newest = times[-2:].tolist()
-            return times
-        timed = ~np.isnan(times)
-        if not timed.any():
-            return times
-        if not timed.all():
-            stamps = times.copy()
-            stamps[timed] = self.stamp(times[timed])
-            return stamps
-        newest = np.maximum.accumulate(np.concatenate([[self.newest], times]))
-        if newest[-1] - self.second <= LONE_JUMP_S:
-            self.see(times)
-            return np.maximum(times, newest[1:] - LATENESS_S)
-        second = np.maximum(np.maximum.accumulate(np.minimum(times, newest[:-1])), self.second)
-        stray = (newest[1:] - LONE_JUMP_S > second) & (second > -np.inf)
-        now = np.where(stray, second, newest[1:])
-        self.newest, self.second = float(newest[-1]), float(second[-1])
-        return np.clip(times, now - LATENESS_S, now)
-
-    def _continued_by(self, times: Floats) -> bool:
-        """Whether they all come in order, with no long jump."""
-        follows = self.newest <= times[0] and times[-1] - self.second <= LONE_JUMP_S
-        return bool(follows and (times[1:] >= times[:-1]).all())
+    def __init__(self, trusted: float = -math.inf) -> None:
+        self.trusted = trusted
+        """It never goes back, so whatever cannot be undone follows this reading."""
+        self.misdated = Counter[str]()
+        self.first_times = [-math.inf, -math.inf]
+        """The earliest that one of the first events can plausibly be, and a typical such time."""
+        self._events = 0
+        self._block: list[float] = []
+        self._quartiles: list[float] = []
+        self._spreads: list[float] = []
+        # The time that the last blocks agree on, and how far past it a time is trusted.
+        self._agreed, self._reach = trusted, LATENESS_S
+        # The times past `trusted` in ascending order, and the latest unbroken run of suspects.
+        self._ahead = self._run = _NO_TIMES
+        # The latest time that would still belong to the current burst.
+        self._burst_limit = -math.inf
+        # The end of the last burst that was over, and how many events had come by then.
+        self._closed, self._closed_events = -math.inf, 0
+        self._arrival_s = math.inf
 
     @property
     def passed(self) -> float:
-        """The time before which this stream is complete."""
-        return -math.inf if self.second == -math.inf else self.now - LATENESS_S
+        """The time before which the sequence is complete. No later stamp is earlier."""
+        return max(self.trusted - LATENESS_S, self._closed)
+
+    @property
+    def now(self) -> float:
+        """The newest time that is no stray, as far as is known. It may go back to `trusted`."""
+        ahead = self._ahead
+        if not len(ahead):
+            return self.trusted
+        if self._events < _EVENTS_TO_A_STRAY:
+            second = ahead[-2] if len(ahead) > 1 else self.trusted
+            return float(second if ahead[-1] - _LONE_JUMP_S > second > -math.inf else ahead[-1])
+        # Several times as many suspects as there can be strays are no strays.
+        strays = 4 * self._events // _EVENTS_TO_A_STRAY
+        return self._likely(ahead[-strays - 1] if len(ahead) > strays else -math.inf)
+
+    def _likely(self, start: float = -math.inf) -> float:
+        """Where time stands if the latest run of suspects is a real jump, or is too short to be."""
+        run, step = self._run, max(self._reach / _REACH, LATENESS_S)
+        if len(run) > min(self._events // _EVENTS_TO_A_STRAY, _CONVINCING_RUN - 1):
+            young = self._events < _EVENTS_TO_A_STRAY
+            jump = run[-1] if young else np.minimum(run[1:], run[:-1]).max()
+            start, step = max(start, jump), max(step, 2 * (jump - np.median(run)))
+        # Suspects that follow on from there without a gap are no strays either.
+        start = max(start, self.trusted)
+        chain = np.concatenate([[start], self._ahead[self._ahead > start], [math.inf]])
+        return float(chain[(np.diff(chain) > step).argmax()])
+
+    def see(self, times: Floats, arrival_s: float | None = None) -> None:
+        """Take in times, none of them NaN, in the order read.
+
+        With their `arrival_s` by the wall clock, a jump no longer than the pause before it is real.
+        """
+        before = self.trusted
+        self.follow(times)
+        if arrival_s is not None and len(times):
+            paused_s, self._arrival_s = arrival_s - self._arrival_s, arrival_s
+            if len(self._ahead) and paused_s > 0:
+                near = self._ahead[self._ahead <= before + paused_s + LATENESS_S]
+                self.trust(near.max(initial=-math.inf))
+
+    def stamp(self, times: Floats) -> Floats:
+        """As `see`, and give each event its place: its own time, unless it is too late for that."""
+        trusted = self.follow(times)
+        if trusted is times and (not len(times) or times[0] >= self._closed):
+            return times
+        return np.maximum(np.maximum(times, trusted - LATENESS_S), self._closed)
+
+    def follow(self, times: Floats) -> Floats:
+        """As `see`, and say what `trusted` was after each time."""
+        if not len(times):
+            return times
+        start, before = len(self._block), self.trusted
+        in_order = bool(times[0] >= before and (times[1:] >= times[:-1]).all())
+        sure, limits, reaches = self._take_blocks(times, in_order)
+        self._events += len(times)
+        # Block `n` of these times is judged by what the blocks before it agreed on.
+        edges = np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times))
+        if in_order and not len(self._run) and (times[edges[1:] - 1] <= limits).all():
+            self.trust(max(times[-1], sure[-1]))
+            if (sure[:-1] <= times[np.minimum(edges[:-2], len(times) - 1)]).all():
+                return times
+        sizes = np.diff(edges)
+        limit = limits.repeat(sizes)
+        suspect = times > limit
+        trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))
+        np.maximum.accumulate(trusted, out=trusted)
+        far_behind = times < trusted - np.maximum(reaches, _APART_S).repeat(sizes)
+        self._count("behind", far_behind)
+        self._keep_suspects(times, suspect, limit)
+        self.trust(max(trusted[-1], sure[-1]))
+        return trusted
+
+    def _take_blocks(self, times: Floats, in_order: bool) -> tuple[Floats, Floats, Floats]:
+        """Before these times and after each block that they complete: a time that is sure, the
+        latest time to be trusted, and how far that lies past the agreed one.
+        """
+        was = np.array([[self.trusted], [self._agreed + self._reach], [self._reach]])
+        if len(self._block) + len(times) < _BLOCK_EVENTS:
+            self._block += times.tolist()
+            return was[0], was[1], was[2]
+        joined = np.concatenate([self._block, times]) if self._block else times
+        whole = len(joined) // _BLOCK_EVENTS * _BLOCK_EVENTS
+        blocks = joined[:whole].reshape(-1, _BLOCK_EVENTS)
+        if not (in_order and (blocks[0, 1:] >= blocks[0, :-1]).all()):
+            blocks = np.sort(blocks, axis=1)
+        self._block = joined[whole:].tolist()
+        lower, upper = blocks[:, _BLOCK_EVENTS // 4], blocks[:, 3 * _BLOCK_EVENTS // 4]
+        if not self._quartiles:
+            self._begin(float(lower[0]), float(upper[0]))
+        quartiles = np.concatenate([self._quartiles, upper])
+        spreads = np.concatenate([self._spreads, upper - lower])
+        self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
+        self._spreads = spreads[1 - _AGREEING_BLOCKS :].tolist()
+        if len(gaps := (np.abs(np.diff(quartiles)) >= _APART_S).nonzero()[0]):
+            self._burst_limit = float(quartiles[gaps[-1] + 1]) + _APART_S
+
+        agreed = np.maximum.accumulate(np.maximum(_of_agreeing(quartiles, 0), self._agreed))
+        reach = np.maximum(_REACH * _of_agreeing(spreads, 1), LATENESS_S)
+        self._agreed, self._reach = float(agreed[-1]), float(reach[-1])
+        limit, newest = agreed + reach, blocks[:, -1].copy()
+        over = (newest > limit).nonzero()[0]
+        newest[over] = blocks[over].max(1, where=blocks[over] <= limit[over, None], initial=-np.inf)
+        table = np.hstack([was, [np.maximum(agreed, newest), limit, reach]])
+        return np.maximum.accumulate(table[0]), table[1], table[2]
+
+    def _begin(self, lower: float, upper: float) -> None:
+        """The first block has no others to agree with, so it stands for them."""
+        self._quartiles = [upper] * (_AGREEING_BLOCKS - 1)
+        self._spreads = [upper - lower] * (_AGREEING_BLOCKS - 1)
+        self.first_times = [lower - max(_REACH * (upper - lower), _APART_S), lower]
+        # A first burst has no gap before it to tell it from a steady flow, so it is one instant.
+        self._burst_limit = lower
+
+    def _keep_suspects(self, times: Floats, suspect: Bools, limit: Floats) -> None:
+        """A suspect was a stray if the next trusted event finds it still out of reach."""
+        rows, trusted_rows = suspect.nonzero()[0], (~suspect).nonzero()[0]
+        if len(rows):
+            self._ahead = np.sort(np.concatenate([self._ahead, times[rows]]))
+        if len(trusted_rows):
+            self._count("ahead", self._run > limit[trusted_rows[0]])
+            ended, rows = np.split(rows, [rows.searchsorted(trusted_rows[-1])])
+            self._count(
+                "ahead", times[ended] > limit[trusted_rows[trusted_rows.searchsorted(ended)]]
+            )
+            self._run = _NO_TIMES
+        self._run = np.concatenate([self._run, times[rows]])[-_MAX_SUSPECTS:]
+
+    def _count(self, reason: str, misdated: Bools) -> None:
+        if count := int(np.count_nonzero(misdated)):
+            self.misdated[reason] += count
+
+    def trust(self, time: float) -> None:
+        """Event time is known to have come this far."""
+        self.trusted = max(self.trusted, float(time))
+        if len(self._ahead):
+            start = self._ahead.searchsorted(self.trusted, side="right")
+            self._ahead = self._ahead[start : start + _MAX_SUSPECTS]
+
+    def settle(self, quiet_s: float) -> None:
+        """Nothing has come for this long by the wall clock, or for ever if it is infinite.
+
+        A sparse stream would otherwise wait hours for enough events to confirm a jump, and the
+        last second of a daily batch would wait for the next day's.
+        """
+        if quiet_s >= _QUIET_S and len(self._ahead):
+            self.trust(self.now if quiet_s == math.inf else min(self._likely(), self.now))
+        dense = self._spreads and self._spreads[-1] < _APART_S / 4
+        in_burst = dense and self.trusted <= self._burst_limit
+        if quiet_s >= _BURST_OVER_S and in_burst and self._events > self._closed_events:
+            self._closed = math.floor(max(self.trusted, self._closed)) + 1.0
+            self._closed_events = self._events
+
+    def state(self) -> dict[str, Any]:
+        """Plain data for `rocstream.packing`."""
+        lists = {name: np.array(getattr(self, f"_{name}")) for name in _LISTS}
+        values = {name: getattr(self, f"_{name}") for name in _VALUES}
+        public = {"trusted": self.trusted, "first_times": self.first_times}
+        return lists | values | public | {"misdated": dict(self.misdated)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        """The reverse of `state`. All but ``trusted`` may be left out."""
+        clock = cls(state["trusted"])
+        clock.first_times = state.get("first_times", clock.first_times)
+        clock.misdated.update(state.get("misdated", {}))
+        for name in state.keys() & {*_LISTS, *_VALUES}:
+            setattr(clock, f"_{name}", state[name].tolist() if name in _LISTS else state[name])
+        return clock
 
 
-def watermark(active: Iterable[Clock], idle: Iterable[Clock]) -> float:
-    """The time that every active stream has passed. Idle streams hold nothing back."""
-    slowest = min((clock.passed for clock in active), default=None)
-    return max((clock.passed for clock in idle), default=-math.inf) if slowest is None else slowest
+_LISTS = ("block", "quartiles", "spreads")
+_VALUES = (
+    *("events", "agreed", "reach", "ahead", "run"),
+    *("burst_limit", "closed", "closed_events", "arrival_s"),
+)
+
+
+def _of_agreeing(values: Floats, rank: int) -> Floats:
+    """The value of this rank, from the lowest, in each run of agreeing blocks."""
+    runs = np.lib.stride_tricks.sliding_window_view(values, _AGREEING_BLOCKS)
+    return np.sort(runs, axis=1)[:, rank]

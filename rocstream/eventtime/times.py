@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.arrays import Floats
+from rocstream.scores.containers import as_array, single
 
 # How far past the wall clock an event time may lie before the event is refused.
 MAX_FUTURE_S = 300.0
@@ -21,6 +22,7 @@ _NUMBER = re.compile(r"\s*-?[\d.]+([eE]\+?\d+)?\s*")
 # Epoch numbers from these sizes on are ms, us and ns. 1e11 seconds is the year 5138.
 _EPOCH_SIZES = (1e11, 1e14, 1e17)
 _PER_SECOND = (1.0, 1e3, 1e6, 1e9)
+_EPOCH, _EPOCH_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_S = 253_402_300_799.0  # the end of the year 9999
 _FIRST_S = -62_135_596_800.0
 
@@ -61,6 +63,10 @@ def time_s(time: Any) -> float:
     >>> time_s("2024-05-01T12:00:00+02:00") == time_s(1_714_557_600_000)
     True
     """
+    if type(time) is float and 0 <= time < _EPOCH_SIZES[0]:
+        return time
+    if type(time) is datetime:
+        return (time - (_EPOCH if time.tzinfo is None else _EPOCH_UTC)).total_seconds()
     if type(time) in (float, int) and 0 <= time < _EPOCH_SIZES[-1]:
         return float(time / _PER_SECOND[bisect_right(_EPOCH_SIZES, time)])
     try:
@@ -73,6 +79,7 @@ def time_s(time: Any) -> float:
 
 
 def _seconds(time: Any) -> float:
+    time = time if isinstance(time, np.datetime64 | bool) else single(time)
     if isinstance(time, str) and (time[4:5] == "-" or not _NUMBER.fullmatch(time)):
         time = datetime.fromisoformat(time.strip().upper())
     if isinstance(time, datetime):
@@ -86,7 +93,7 @@ def _seconds(time: Any) -> float:
 
 def times_s(times: ArrayLike | datetime, size: int) -> Floats:
     """A new array with a time for each of `size` events, from a column or from one time."""
-    column = np.asarray(times)
+    column = as_array(times)
     if column.ndim == 0:
         return np.full(size, time_s(times))
     if column.shape != (size,):

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from rocstream.arrays import scramble
-from rocstream.batch import NO_LABEL, Batch
-from rocstream.monitor.routing import Rows, within
+from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.scores.comparison import compare_unpaired
 from rocstream.scores.inputs import Events
@@ -32,6 +31,8 @@ class Contests:
         champion = min(models, key=lambda model: model != self._settings.champion)
         first = models[champion]
         usable = (batch.label[rows] != NO_LABEL) & ~np.isnan(batch.scores[first][rows])
+        if batch.role is not None:
+            usable &= batch.role[rows] <= Role.PAIR
         for model, column in models.items():
             shared = (usable & ~np.isnan(batch.scores[column][rows])).nonzero()[0]
             if column == first or not len(shared):
@@ -57,7 +58,9 @@ class Contests:
     def drop(self, model: str) -> None:
         self._pairs = {names: pair for names, pair in self._pairs.items() if model not in names}
 
-    def results(self, series: Sequence[SeriesResult], now: float) -> tuple[ComparisonResult, ...]:
+    def results(
+        self, series: Sequence[SeriesResult], ends: Mapping[str, float]
+    ) -> tuple[ComparisonResult, ...]:
         models = {result.key.model: result for result in series if not any(result.key[1:])}
         if len(models) < 2:
             return ()
@@ -69,7 +72,8 @@ class Contests:
             if rival in models and model not in (rival, self._settings.champion)
         ]
         self._results = {
-            contest: self._results.get(contest) or self._result(*contest, now)
+            contest: self._results.get(contest)
+            or self._result(*contest, ends[contest[0].key.model])
             for contest in contests
         }
         return tuple(self._results.values())

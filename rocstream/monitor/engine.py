@@ -1,279 +1,259 @@
-"""Batches in, snapshots out. One thread at a time may use an engine."""
+"""Dated batches in, snapshots out. One thread at a time may use an engine."""
 
 import json
-import logging
 import math
-from collections import Counter
-from dataclasses import astuple, replace
-from typing import Any
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Floats
-from rocstream.batch import NO_LABEL, Batch, Decoded
+from rocstream.batch import Batch, by_name
 from rocstream.drift.results import Kind
-from rocstream.eventtime.clock import Clock
+from rocstream.logs import log
 from rocstream.monitor.contests import Contests
+from rocstream.monitor.model import Model
 from rocstream.monitor.reference import Reference
-from rocstream.monitor.routing import Layout, routes
-from rocstream.monitor.series import Arrivals, Now, Series
+from rocstream.monitor.room import Place, Room
+from rocstream.monitor.routing import WHOLE, Layout, Segment
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins
 from rocstream.scores.multiclass import ClassReads
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot
 
-log = logging.getLogger("rocstream")
-
-# Each series costs a fixed time per flush, so the more series there are, the more events wait.
+# Each series costs a fixed time for each pass, so the more series there are, the more events wait.
 _WAITING_EVENTS = 200_000
 _WAITING_PER_SERIES = 2000
 _MAX_WAITING_SCORES = 4_000_000
 _MAX_WAITING_BATCHES = 2000
 
 
-class Engine:
-    """Keeps a `Series` for each model, segment and class.
+class CountedEvents(NamedTuple):
+    """Labelled events of one series that were counted elsewhere, and share a second."""
 
-    With `stamped`, the sources place events in event time and call `advance` as they progress.
-    Otherwise each series follows the order of its own events.
-    """
+    key: SeriesKey
+    time: float
+    """Of the newest of them."""
+    stamp: float
+    bins: Bins
+
+
+class Engine:
+    """Keeps a `Model` for each model, within the cap on series. Only the pipeline calls it."""
 
     def __init__(
-        self,
-        settings: MonitorSettings,
-        layout: Layout,
-        reference: Reference | None = None,
-        stamped: bool = False,
+        self, settings: MonitorSettings, layout: Layout, reference: Reference | None = None
     ) -> None:
         if settings.drift and reference and reference.histograms:
             settings.drift.require_histogram("a reference")
-        self.settings = settings
-        self.layout = layout
-        self.events = 0
-        self.rejected = Counter[str]()
-        self.pairing = True
-        """False where `add` sees only some events: a paired test needs them all."""
-        self.withheld = frozenset[Kind]()
-        """Kinds of drift that the way events arrive would set off, and so are not reported."""
-        self._overflow = Counter[str]()
+        self._settings, self._layout = settings, layout
         self._reference = reference or Reference({})
-        self._clock, self._labelled_clock = Clock(), Clock()
-        self._watermark = -math.inf if stamped else None
-        self._series: dict[SeriesKey, Series] = {}
-        self._models = 0
+        self._models: dict[str, Model] = {}
+        self._room = Room(settings.max_series // max(len(settings.classes), 1), self._is_idle)
         self._contests = Contests(settings)
-        self._waiting: list[tuple[Batch, bool]] = []
-        self._waiting_events = 0
-        self._added = 0
+        self._withheld = frozenset[Kind]()
+        self._watermark = self._now = -math.inf
+        self._waiting: list[Batch] = []
+        # The events added in all, and those of them that segments and drift have had.
+        self._added = self._caught_up = 0
+        self._segment_results: dict[str, list[SeriesResult]] = {}
 
-    def emptied(self) -> "Engine":
-        """An engine like this one that has seen nothing."""
-        return Engine(self.settings, self.layout, self._reference, self._watermark is not None)
-
-    def count(self, decoded: Decoded) -> None:
-        """Note how many events were read, and how many were bad."""
-        self.events += decoded.read
-        self.rejected.update(rejection.reason for rejection in decoded.rejections)
-
-    def add(self, batch: Batch, arrival_s: float, scored: bool = True) -> None:
-        """Take in events. Those with no time are dated `arrival_s`.
-
-        `scored` is False for pairs from the label join, whose scores have been added before.
-        """
+    def add(self, batch: Batch) -> None:
+        """Take in events that have times. Those that have no stamps go to drift by count."""
         if batch.weight is not None and not batch.weight.all():
             batch = batch.take(batch.weight > 0)
         if not len(batch):
             return
-        times = np.full(len(batch), np.nan) if batch.time is None else batch.time
-        stamps = times if batch.stamp is None else batch.stamp
-        if self._watermark is not None:
-            stamps = np.maximum(stamps, self._watermark)
-        if (untimed := np.isnan(times)).any():
-            times = np.where(untimed, arrival_s, times)
         serial = None
-        if len(self.layout.columns) > 1:
+        if len(self._layout.columns) > 1:
             serial = np.arange(self._added, self._added + len(batch))
         self._added += len(batch)
-        self._waiting.append(
-            (replace(batch, time=times, stamp=stamps, id=None, row=serial), scored)
-        )
-        self._waiting_events += len(batch)
+        self._waiting.append(replace(batch, id=None, row=serial))
+        waiting, series = self._added - self._caught_up, len(self._room.events) * len(batch.scores)
         if (
-            self._waiting_events >= max(_WAITING_EVENTS, _WAITING_PER_SERIES * len(self._series))
-            or self._waiting_events * len(batch.scores) >= _MAX_WAITING_SCORES
-            or len(self._waiting) >= _MAX_WAITING_BATCHES
+            waiting >= max(_WAITING_EVENTS, _WAITING_PER_SERIES * series)
+            or waiting * len(batch.scores) >= _MAX_WAITING_SCORES
         ):
-            self.flush()
+            self.catch_up()
+        elif len(self._waiting) >= _MAX_WAITING_BATCHES:
+            self._route()
 
-    def see(self, times: Floats) -> None:
-        """Move the end of the time windows, ahead of `add_pane`."""
-        self._clock.see(times)
-        self._labelled_clock.see(times)
+    def add_counted(self, counted: CountedEvents) -> None:
+        key, time_s, stamp, bins = counted
+        column = 0 if key.class_name is None else self._settings.classes.index(key.class_name)
+        segment, events = Segment(key.field, key.segment), 0 if column else bins.events
+        model = self._model(key.model, events if segment == WHOLE else 0)
+        if model and (segment == WHOLE or self._admit(model, segment, events)):
+            model.add_bins(segment, column, time_s, stamp, bins)
+            model.heard_at = self._now = max(self._now, time_s)
 
-    @property
-    def _now(self) -> Now:
-        return Now(self._labelled_clock.now, self._clock.now)
+    def name_scores(self, columns: tuple[str, ...]) -> None:
+        """From now on the rows of `Batch.scores` are these models'."""
+        self._route()
+        self._layout = replace(self._layout, columns=columns)
 
-    def add_pane(self, key: SeriesKey, time_s: float, stamp: float, bins: Bins) -> None:
-        """Add labelled events, counted elsewhere, that share a second of time and one of stamp."""
-        if self._admit(key, bins.events):
-            stamp = max(stamp, -math.inf if self._watermark is None else self._watermark)
-            self._series[key].add_pane(time_s, math.floor(stamp), bins, self._now)
+    def withhold(self, kinds: frozenset[Kind]) -> None:
+        """Report none of these kinds of drift, which the way that events arrive would set off."""
+        self._withheld = kinds
 
     def advance(self, watermark: float) -> None:
-        """Every source has passed this event time."""
-        if self._watermark is not None:
-            self._watermark = max(self._watermark, watermark)
+        """Every stream has passed this event time."""
+        self._watermark = max(self._watermark, watermark)
 
     def rewind(self) -> None:
         """The labelled events that follow lie behind the watermark, yet are in order."""
-        self.flush()
+        self.catch_up()
         self._watermark = -math.inf
+        for model in self._models.values():
+            model.time.rewind()
 
-    def flush(self, finished: bool = False) -> None:
-        """Give each series its waiting events. When `finished`, drift waits for no more."""
-        if self._waiting:
-            self._route_waiting()
-        passed = self._clock.now if self._watermark is None else self._watermark
-        oldest = min(passed, self._clock.now) - self.settings.expiry_s
-        for key, series in list(self._series.items()):
-            if series.heard_at < oldest:
-                self._drop(key)
-            else:
-                series.advance(math.inf if finished else self._watermark, self.withheld)
+    def catch_up(self, finished: bool = False) -> None:
+        """Bring segments and drift up to date. When `finished`, drift waits for no more."""
+        self._route()
+        self._room.rank_anew()
+        self._caught_up = self._added
+        trusted = max((it.time.scored.trusted for it in self._models.values()), default=-math.inf)
+        for model in list(self._models.values()):
+            model.catch_up(partial(self._admit, model), finished)
+            silent_s = max(trusted - model.heard_at, 0.0) if trusted > -math.inf else 0.0
+            model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
+            model.free_idle_windows(everywhere=silent_s > self._settings.expiry_s)
 
-    def _route_waiting(self) -> None:
-        batches, flags = zip(*self._waiting, strict=True)
-        self._waiting, self._waiting_events = [], 0
-        batch = Batch.concatenate(batches)
-        times, stamps = batch.time, batch.stamp
-        assert times is not None and stamps is not None
-        scored = None if all(flags) else np.repeat(flags, list(map(len, batches)))
-        labelled = None if batch.label.min() > NO_LABEL else batch.label > NO_LABEL
-        newest, before = np.maximum.accumulate(times), self._clock.now
-        self._clock.see(times)
-        self._labelled_clock.see(times if labelled is None else times[labelled])
-        now, stamped = self._now, self._watermark is not None
-        for route in routes(batch):
-            keys = self.layout.keys(route.model, route.segment)
-            for column, key in enumerate(keys):
-                events, rows = self.layout.events(batch, column, route.rows)
-                if events.size and self._admit(key, events.size):
-                    masks = (None if mask is None else mask[rows] for mask in (labelled, scored))
-                    arrivals = Arrivals(events, times[rows], stamps[rows], *masks)
-                    heard_at = max(
-                        before, float(newest[-1 if isinstance(rows, slice) else rows[-1]])
-                    )
-                    self._series[key].add(arrivals, now, heard_at, stamped)
-                elif self.layout.classes:
-                    break
-            if self.pairing and route.segment is None:
-                named = [column for column, name in enumerate(self.layout.columns) if name]
-                models = {keys[at].model: at for at in named if keys[at] in self._series}
-                self._contests.add(batch, route.rows, models, now.labelled)
+    def _route(self) -> None:
+        """Give each model its waiting events."""
+        if not self._waiting:
+            return
+        batch, self._waiting = Batch.concatenate(self._waiting), []
+        assert batch.time is not None
+        arrival_s, last_rows = time.time(), {}
+        for named, rows in by_name(batch.model):
+            columns = {}
+            for column, name in enumerate(self._layout.models(named)):
+                part, chosen = self._layout.of_column(batch, column, rows)
+                if len(part) and (model := self._model(name, len(part))):
+                    model.add(part, arrival_s)
+                    last_rows[name] = -1 if isinstance(chosen, slice) else int(chosen[-1])
+                    # Before its next clock reading, the model must not look idle.
+                    model.heard_at = math.inf
+                    if self._layout.columns[column]:
+                        columns[name] = column
+            if len(columns) > 1 and self._settings.paired:
+                trusted = min(self._models[name].trusted.labelled for name in columns)
+                self._contests.add(batch, rows, columns, trusted)
+        before = self._now
+        self._now = max((model.now.scored for model in self._models.values()), default=before)
+        newest = np.maximum.accumulate(batch.time) if len(last_rows) > 1 else [self._now]
+        for name, row in last_rows.items():
+            reached = newest[row if len(last_rows) > 1 else 0]
+            self._models[name].heard_at = min(max(before, float(reached)), self._now)
 
-    def _admit(self, key: SeriesKey, events: int) -> bool:
-        """Make room for a series if need be; in a multiclass model, for all classes or none.
+    def _model(self, name: str, events: int) -> Model | None:
+        """None if there is no room for it."""
+        if not self._make_room(Place(name, WHOLE), events):
+            return None
+        if name not in self._models:
+            known = self._reference.histograms
+            class_name = next(iter(self._settings.classes), None)
+            if known and self._reference.find(SeriesKey(name, None, class_name)) is None:
+                log.warning("the reference has no model %r, which therefore learns its own", name)
+            self._models[name] = Model(name, self._settings, self._reference)
+        return self._models[name]
 
-        Models have the whole cap to themselves, so that segments never crowd one out.
-        """
-        if key in self._series:
-            return True
-        family = [key._replace(class_name=name) for name in self.layout.classes] or [key]
-        level = "model" if key.segment is None else "segment"
-        taken = self._models if level == "model" else len(self._series)
-        if taken + len(family) <= self.settings.max_series:
-            for member in family:
-                self._create(member)
-            return True
-        if not self._overflow[level]:
-            log.warning("no room for %s among %d series (--max-series)", key, taken)
-        self._overflow[level] += events if key == family[0] else 0
-        return False
+    def _admit(self, model: Model, segment: Segment, events: int) -> bool:
+        known = (place := Place(model.name, segment)) in self._room.events
+        admitted = self._models.get(model.name) is model and self._make_room(place, events)
+        if admitted and not known:
+            model.open(segment)
+        return admitted
 
-    def _create(self, key: SeriesKey) -> Series:
-        self._models += key.segment is None
-        reference = self._reference.find(key)
-        if self._reference.histograms and reference is None and key.segment is None:
-            log.warning("the reference has no %s, which therefore learns its own", key)
-        self._series[key] = Series(key, self.settings, reference)
-        return self._series[key]
+    def _make_room(self, place: Place, events: int) -> bool:
+        admitted, loser = self._room.admit(place, events)
+        if loser and loser.segment == WHOLE:
+            del self._models[loser.model]
+            self._contests.drop(loser.model)
+            log.info("the idle model %r is forgotten, to make room (--max-series)", loser.model)
+        elif loser:
+            self._models[loser.model].close(loser.segment)
+        return admitted
 
-    def _drop(self, key: SeriesKey) -> None:
-        del self._series[key]
-        if key.segment is None:
-            self._models -= 1
-            self._contests.drop(key.model)
-            log.info("%s is dropped: it had no events for %g s", key, self.settings.expiry_s)
+    def _is_idle(self, place: Place) -> bool:
+        model = self._models[place.model]
+        silent = model.heard_at < self._now - self._settings.expiry_s
+        return silent or model.is_idle(place.segment, model.time.scored.now)
 
-    def reset_reference(self, model: str | None = None) -> int:
-        """Let drift learn a new reference from the events that follow. Says for how many series."""
-        self.flush()
-        chosen = [series for key, series in self._series.items() if model in (None, key.model)]
-        for series in chosen:
-            series.reset_reference()
-        return len(chosen)
+    def reset(self, model: str | None, field: str | None, segment: str | None) -> int:
+        """Accept the present as normal, for all models or one. Says for how many series."""
+        self.catch_up()
+        chosen = (found for name, found in self._models.items() if model in (None, name))
+        return sum(found.reset(field, segment) for found in chosen)
 
-    def snapshot(self) -> Snapshot:
-        self.flush()
-        now, columns = self._now, self.layout.columns
-
-        def order(key: SeriesKey) -> tuple[int, str, str]:
-            place = columns.index(key.model) if key.model in columns else len(columns)
-            return place, key.model, "" if key.segment is None else " " + key.segment
-
+    def snapshot(self, segments: bool = True) -> Snapshot:
+        """Without `segments`, they and drift may stand as they were at the last `catch_up`."""
+        self.catch_up() if segments else self._route()
+        columns = {name: place for place, name in enumerate(self._layout.columns)}
+        models = [
+            model for name, model in self._models.items() if not self._is_idle(Place(name, WHOLE))
+        ]
+        models.sort(key=lambda model: columns.get(model.name, len(columns)))
+        if segments:
+            self._segment_results = {it.name: it.results(it.segments()) for it in models}
         series = tuple(
-            self._series[key].result(now, self.withheld) for key in sorted(self._series, key=order)
+            result
+            for model in models
+            for result in (*model.results([WHOLE]), *self._segment_results.get(model.name, ()))
         )
+        ends = {model.name: model.now.labelled for model in models}
+        incidents = [incident for model in self._models.values() for incident in model.incidents()]
         return Snapshot(
-            windows=tuple(window.name for window in self.settings.windows),
+            windows=tuple(window.name for window in self._settings.windows),
             series=series,
             multiclass=_multiclass(series),
-            comparisons=self._contests.results(series, now.labelled),
-            events=self.events,
-            rejected=dict(self.rejected),
-            overflow=dict(self._overflow),
-            window_end=now.labelled if math.isfinite(now.labelled) else None,
+            comparisons=self._contests.results(series, ends),
+            overflow=dict(self._room.overflow),
+            incidents=tuple(sorted(incidents, key=lambda it: (it.alarm_time or 0, it.alarm_event))),
+            window_end=max(filter(math.isfinite, ends.values()), default=None),
         )
 
     def state(self) -> dict[str, Any]:
         """A tree of records, in which whatever has not changed is the same object as last time."""
-        self.flush()
-        own = {
-            "events": self.events,
-            "added": self._added,
-            "rejected": dict(self.rejected),
-            "overflow": dict(self._overflow),
-            "clock": astuple(self._clock),
-            "labelled_clock": astuple(self._labelled_clock),
-            "watermark": self._watermark,
-            "series": list(self._series),
-        }
+        self.catch_up()
+        places = [(it.model, *it.segment, events) for it, events in self._room.events.items()]
+        totals = [self._added, self._watermark, dict(self._room.overflow), places]
         return {
-            "own": pack("monitor", own),
-            "series": {json.dumps(key): series.state() for key, series in self._series.items()},
+            "engine": pack("engine", totals),
+            "models": {json.dumps(name): model.state() for name, model in self._models.items()},
+            "series": {
+                json.dumps(series.key): series.state()
+                for model in self._models.values()
+                for series in model.series()
+            },
             "contests": self._contests.state(),
         }
 
-    def restore(self, state: dict[str, Any], segments: bool = True) -> None:
-        """Take up a saved state, with or without its segments."""
-
-        def restore_own(own: dict[str, Any]) -> None:
-            self.events, self._added = int(own["events"]), int(own["added"])
-            self.rejected.update(own["rejected"])
-            self._overflow.update(own["overflow"])
-            self._clock = Clock(*own["clock"])
-            self._labelled_clock = Clock(*own["labelled_clock"])
-            if own["watermark"] is not None:
-                self.advance(own["watermark"])
-            for saved in own["series"]:
-                key = SeriesKey(*saved)
-                if segments or key.segment is None:
-                    self._create(key).restore(state["series"][json.dumps(saved)])
-            self._contests.restore(state.get("contests", {}))
-
-        unpack("monitor", state["own"], restore_own)
+    def restore(self, state: dict[str, Any], without: Collection[str | None] = ()) -> None:
+        """Take up a saved state, `without` the segments of some fields. None means ``--by``."""
+        self._added, self._watermark, overflow, places = unpack("engine", state["engine"], list)
+        self._caught_up = self._added
+        self._room.overflow.update(overflow)
+        for name, field, value, events in places:
+            self._room.events[Place(name, segment := Segment(field, value))] = events
+            if segment == WHOLE:
+                self._models[name] = Model(name, self._settings, self._reference)
+                self._models[name].restore(state["models"][json.dumps(name)])
+            else:
+                self._models[name].open(segment)
+        for model in self._models.values():
+            for series in model.series():
+                series.restore(state["series"][json.dumps(series.key)])
+        for place in [it for it in self._room.events if it.segment != WHOLE]:
+            if place.segment.field in without:
+                del self._room.events[place]
+                self._models[place.model].close(place.segment)
+        self._now = max((model.now.scored for model in self._models.values()), default=-math.inf)
+        self._contests.restore(state.get("contests", {}))
 
 
 def _multiclass(series: tuple[SeriesResult, ...]) -> tuple[MulticlassResult, ...]:
@@ -285,7 +265,7 @@ def _multiclass(series: tuple[SeriesResult, ...]) -> tuple[MulticlassResult, ...
         MulticlassResult(
             key,
             {
-                window: ClassReads({own.key.class_name: own.windows[window] for own in classes})
+                window: ClassReads({it.key.class_name: it.windows[window] for it in classes})
                 for window in classes[0].windows
             },
             tuple(classes),

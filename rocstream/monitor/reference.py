@@ -1,11 +1,11 @@
 """Labelled histograms that stand for healthy behaviour, by series."""
 
+import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from rocstream.monitor.settings import ANY_MODEL
-from rocstream.packing import FormatError, pack, unpack
+from rocstream.packing import kind_of, pack, unpack
 from rocstream.scores.bins import Bins
 from rocstream.scores.histogram import ScoreHistogram
 from rocstream.scores.multiclass import ClassReads
@@ -42,6 +42,10 @@ class Reference:
         found = (self.histograms.get(key._replace(model=model)) for model in models)
         return next(filter(None, found), None)
 
+    def digest(self) -> int:
+        """Another number for other content."""
+        return zlib.crc32(self.to_bytes())
+
     def to_bytes(self) -> bytes:
         """A versioned record, which ``--reference`` reads from a file."""
         return pack(
@@ -55,7 +59,7 @@ class Reference:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Reference":
         """Read what `to_bytes` wrote, or the bytes of one `ScoreHistogram`."""
-        with suppress(FormatError):
+        if kind_of(data) == "histogram":
             return cls.of(ScoreHistogram.from_bytes(data))
 
         def build(rows: list[Any]) -> Reference:

@@ -1,29 +1,25 @@
-"""Which series each event of a batch belongs to."""
+"""Which model and which segments each event of a batch belongs to."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Ints, groups
-from rocstream.batch import NO_NAME, Batch, Names
+from rocstream.batch import NO_NAME, Batch, Rows, by_name, within
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
 
-Rows = Ints | slice
+
+class Segment(NamedTuple):
+    """Part of a model's traffic. `field` is None for a segment of ``--by``."""
+
+    field: str | None
+    name: str | None
 
 
-class Route(NamedTuple):
-    """The rows that share a value of the model field and, unless it is None, a segment."""
-
-    model: str
-    segment: str | None
-    rows: Rows
-
-    @property
-    def first_row(self) -> int:
-        return 0 if isinstance(self.rows, slice) else int(self.rows[0])
+WHOLE = Segment(None, None)
+"""All of a model's traffic."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +32,17 @@ class Layout:
     default_model: str = "default"
     """The name of a model that neither the event nor its column names."""
 
-    def keys(self, model: str, segment: str | None) -> list[SeriesKey]:
+    def models(self, named: str) -> list[str]:
+        """The model of each score of an event whose model field says this."""
+        names = ("/".join(filter(None, (named, column))) for column in self.columns)
+        return [name or self.default_model for name in names]
+
+    def keys(self, named: str, segment: str | None) -> list[SeriesKey]:
         """The series of each row of scores."""
+        models = self.models(named)
         if self.classes:
-            return [SeriesKey(model or self.default_model, segment, name) for name in self.classes]
-        names = ("/".join(filter(None, (model, column))) for column in self.columns)
-        return [SeriesKey(name or self.default_model, segment) for name in names]
+            return [SeriesKey(models[0], segment, name) for name in self.classes]
+        return [SeriesKey(model, segment) for model in models]
 
     def events(self, batch: Batch, column: int, rows: Rows) -> tuple[Events, Rows]:
         """One series' events among `rows`, and their rows: those that have this score."""
@@ -51,26 +52,27 @@ class Layout:
         y_true = batch.label[rows] == (column if self.classes else 1)
         return Events(y_true, scores, None if batch.weight is None else batch.weight[rows]), rows
 
-
-def routes(batch: Batch) -> list[Route]:
-    """In order of first appearance, with a model before its segments."""
-    found = []
-    for model, rows in _by_name(batch.model, slice(None)):
-        found.append(Route(model, None, rows))
-        if batch.segment is not None:
-            segments = _by_name(batch.segment, rows)
-            found += [Route(model, name, own) for name, own in segments if name != NO_NAME]
-    return sorted(found, key=lambda route: route.first_row)
+    def of_column(self, batch: Batch, column: int, rows: Rows) -> tuple[Batch, Rows]:
+        """The events among `rows` that one model scored, with its scores alone; and their rows."""
+        if len(self.columns) > 1:
+            batch = replace(batch, scores=batch.scores[column : column + 1])
+            if (missing := np.isnan(batch.scores[0][rows])).any():
+                rows = within(rows, (~missing).nonzero()[0])
+        return replace(batch, model=None).take(rows), rows
 
 
-def within(rows: Rows, part: Rows) -> Rows:
-    """The batch's rows for a part of `rows`. A slice always means all."""
-    return part if isinstance(rows, slice) else rows[part]
+def routes(batch: Batch) -> Iterator[tuple[str, str | None, Rows]]:
+    """Each value of the model field with its rows, and then with each of its segments'."""
+    for named, rows in by_name(batch.model):
+        yield named, None, rows
+        for name, part in by_name(batch.segment and batch.segment.take(rows)):
+            if name != NO_NAME:
+                yield named, name, within(rows, part)
 
 
-def _by_name(column: Names | None, rows: Rows) -> Iterator[tuple[str, Rows]]:
-    if column is None:
-        yield NO_NAME, rows
-    else:
-        for code, part in groups(column.codes[rows]):
-            yield column.names[code], within(rows, part)
+def segments(batch: Batch) -> Iterator[tuple[Segment, Rows]]:
+    """Field by field, in the order in which they first appear."""
+    for field, column in ((None, batch.segment), *batch.by_each.items()):
+        for name, rows in by_name(column):
+            if name != NO_NAME:
+                yield Segment(field, name), rows

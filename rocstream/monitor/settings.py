@@ -33,6 +33,12 @@ class MonitorSettings:
     max_series: int = MAX_SERIES
     idle_s: float | None = None
     max_bins: int = PANE_BINS
+    history: bool = True
+    """Whether series keep their past, which only charts need."""
+    paired: bool = True
+    """False where some events come already counted, since a paired test needs them all."""
+    in_order: bool = True
+    """Whether events that share a time come in one definite order, as in a file."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.windows) <= MAX_WINDOWS:

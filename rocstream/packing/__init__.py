@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rocstream.errors import UserError
-from rocstream.packing.upgrades import STEPS
+from rocstream.packing.upgrades import STEPS, engine
 
 MAGIC = b"ROCS"
 
@@ -42,8 +42,12 @@ def version_of(kind: str) -> int:
 
 def pack(kind: str, data: Any) -> bytes:
     """Encode plain data: dicts, lists, text, numbers, bytes, None and numeric arrays."""
+    return _record(kind, version_of(kind), data)
+
+
+def _record(kind: str, version: int, data: Any) -> bytes:
     body = _ENCODER.encode((kind, data))
-    return _HEADER.pack(MAGIC, version_of(kind), zlib.crc32(body)) + body
+    return _HEADER.pack(MAGIC, version, zlib.crc32(body)) + body
 
 
 def unpack(kind: str, record: bytes, build: Callable[[Any], T]) -> T:
@@ -81,6 +85,21 @@ def unpack(kind: str, record: bytes, build: Callable[[Any], T]) -> T:
         struct.error,
     ) as error:
         raise FormatError(f"the {kind} is damaged: {error}") from error
+
+
+def kind_of(record: bytes) -> str | None:
+    """The kind that a record claims to be, with nothing else checked."""
+    text = record[_HEADER.size + 1 : _HEADER.size + 33]  # a short string, after the array's byte
+    return text[1 : 1 + text[0] % 32].decode(errors="replace") if text else None
+
+
+def upgraded_tree(tree: dict[str, Any]) -> dict[str, Any]:
+    """An engine's tree of records, with each where this release looks for it."""
+    return engine.tree_2(
+        tree,
+        lambda kind, record: unpack(kind, record, lambda data: data),
+        lambda kind, data: _record(kind, 1, data),
+    )
 
 
 def _encode_array(value: Any) -> Any:

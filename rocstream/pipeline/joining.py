@@ -6,14 +6,14 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from rocstream.batch import Batch
-from rocstream.commands.options import Settings
+from rocstream.batch import Batch, Role
+from rocstream.drift.results import Kind
 from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin
 from rocstream.metrics import Sample
-from rocstream.monitor.engine import Engine
 
 # Nothing says that an HTTP client or a pipe still has a backlog to send. So there, a prediction
 # waits at least this long by the wall clock, however fast event time runs.
@@ -21,37 +21,41 @@ _LEAST_WALL_WAIT_S = 60.0
 _NOTHING = Batch(np.empty((1, 0)), np.empty(0, dtype=np.int16))
 
 
-class Joining:
-    """Gives the engine each prediction at once, and each pair when it is complete."""
+class JoinSettings(NamedTuple):
+    wait_s: float
+    no_label_is_negative: bool
+    max_bytes: int
+    backlog_is_known: bool
+    """Whether the sources can tell that they have more to deliver."""
+    needs_both_sides: bool
+    """Whether the input is of no use without both predictions and labels."""
 
-    def __init__(
-        self, settings: Settings, engine: Engine, db: sqlite3.Connection, wait_s: float, live: bool
-    ) -> None:
-        self.join = LabelJoin(
+
+class Joining:
+    """Returns each prediction at once, and each pair when it is complete. It calls nobody."""
+
+    def __init__(self, settings: JoinSettings, db: sqlite3.Connection) -> None:
+        self._join = LabelJoin(
             db,
-            wait_s=wait_s,
+            wait_s=settings.wait_s,
             unlabelled_is_negative=settings.no_label_is_negative,
-            max_bytes=settings.max_pending_mb * 10**6,
+            max_bytes=settings.max_bytes,
         )
-        self._engine, self._wait_s = engine, wait_s
-        self._negative = settings.no_label_is_negative
-        backlog_is_known = not live or settings.kafka or settings.labels
-        self._hold_s = 0.0 if backlog_is_known else min(wait_s, _LEAST_WALL_WAIT_S)
+        self._settings = settings
+        self._hold_s = (
+            0.0 if settings.backlog_is_known else min(settings.wait_s, _LEAST_WALL_WAIT_S)
+        )
         self._held: deque[tuple[float, float]] = deque()
         self._passed = self._passed_before_hold = self._expired = -math.inf
-        self._by_arrival = False
         self._judge_delays()
 
-    def take(self, batch: Batch, by_arrival: bool) -> None:
-        predictions, pairs = self.join.push(batch, self._expired)
-        if len(predictions):
-            self._by_arrival = by_arrival
-        self._add(predictions, scored=True)
-        self._add(pairs)
+    def take(self, batch: Batch) -> list[Batch]:
+        predictions, pairs = self._join.push(batch, self._expired)
         if len(pairs):
             self._judge_delays()
+        return [predictions, _as_pairs(pairs)]
 
-    def advance(self, passed: float) -> None:
+    def advance(self, passed: float) -> list[Batch]:
         """Every active source has passed this event time."""
         now, held = time.monotonic(), self._held
         if passed > self._passed:
@@ -60,33 +64,55 @@ class Joining:
         while held and held[0][0] <= now:
             self._passed_before_hold = held.popleft()[1]
         # Events that come in real time have waited that long already.
-        self._expire(min(self._passed, self._passed_before_hold + self._hold_s))
+        return self._expire(min(self._passed, self._passed_before_hold + self._hold_s))
 
-    def finish(self) -> None:
+    def finish(self) -> list[Batch]:
         """The input has ended. A prediction whose deadline is still ahead stays pending."""
-        if not self.join.stats().labels and self._hold_s:
-            return  # they may yet be posted
-        self._expire(self._passed)
-        if self._wait_s == math.inf or self.join.undated:
-            # These have no deadline, and are dated as they were, behind all that has passed.
-            self._engine.rewind()
-            for pairs in self.join.finish():
-                self._add(pairs)
+        return [] if self._labels_may_come else self._expire(self._passed)
 
-    def _expire(self, passed: float) -> None:
-        if passed > self._expired:
-            self._expired = passed
-            self._add(self.join.push(_NOTHING, passed).pairs)
+    @property
+    def _labels_may_come(self) -> bool:
+        return bool(self._hold_s and not self.stats().labels)
 
-    def _add(self, batch: Batch, scored: bool = False) -> None:
-        if self._by_arrival:  # drift then goes by count, as it does with no join
-            batch = replace(batch, stamp=np.full(len(batch), np.nan))
-        self._engine.add(batch, time.time(), scored)
+    @property
+    def has_no_deadlines(self) -> bool:
+        """Whether, after `finish`, what still waits must be let go with `end_waits`."""
+        endless = self._settings.wait_s == math.inf or self._join.undated
+        return endless and not self._labels_may_come
+
+    def end_waits(self) -> Iterator[Batch]:
+        return map(_as_pairs, self._join.finish())
+
+    def empty_side(self) -> str | None:
+        """What there has been none of, if both predictions and labels are needed."""
+        stats = self.stats()
+        if not self._settings.needs_both_sides or (stats.labels and stats.predictions):
+            return None
+        return "prediction" if stats.labels else "label"
+
+    def _expire(self, passed: float) -> list[Batch]:
+        if passed <= self._expired:
+            return []
+        self._expired = passed
+        return [_as_pairs(self._join.push(_NOTHING, passed).pairs)]
 
     def _judge_delays(self) -> None:
         """If one class is labelled sooner, the mix of completed pairs swings with the traffic."""
-        uneven = not self._negative and self.join.delays_depend_on_label()
-        self._engine.withheld = frozenset(("prevalence", "calibration") if uneven else ())
+        uneven = not self._settings.no_label_is_negative and self._join.delays_depend_on_label()
+        self.withheld: frozenset[Kind] = frozenset(("prevalence", "calibration") if uneven else ())
+
+    def stats(self) -> JoinStats:
+        return self._join.stats()
+
+    def health(self) -> Iterator[Sample]:
+        return join_samples(self.stats())
+
+    def save(self) -> None:
+        self._join.save()
+
+
+def _as_pairs(batch: Batch) -> Batch:
+    return replace(batch, role=np.full(len(batch), Role.PAIR, np.int8))
 
 
 def join_samples(stats: JoinStats) -> Iterator[Sample]:

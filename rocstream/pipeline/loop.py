@@ -1,118 +1,194 @@
-"""The one way through: sources, then the label join if there is one, then the monitor."""
+"""The one way through: a source, event time, the label join if there is one, and the engine."""
 
 import math
-import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rocstream.batch import Decoded
-from rocstream.commands.options import DEFAULT_LABEL_WAIT, Settings
-from rocstream.commands.references import load_reference
-from rocstream.decode.errors import InputError
-from rocstream.eventtime.clock import watermark
-from rocstream.eventtime.streams import Stream
-from rocstream.eventtime.times import duration_s
-from rocstream.join import JoinStats
+from rocstream.batch import Batch
+from rocstream.errors import UserError
+from rocstream.eventtime.streams import Standing, Timekeeper
 from rocstream.metrics import Sample
 from rocstream.monitor.engine import Engine
-from rocstream.monitor.settings import MonitorSettings
-from rocstream.pipeline.joining import Joining, join_samples
+from rocstream.packing import pack, unpack
 from rocstream.pipeline.rejections import RejectionLog
-from rocstream.pipeline.source import Source
+from rocstream.pipeline.source import Delivery, Source
+from rocstream.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from rocstream.join import JoinStats
+    from rocstream.pipeline.joining import Joining
+
+
+class Acceptance(NamedTuple):
+    """A reset of the drift reference after this many events. None stands for any."""
+
+    events: int
+    model: str | None
+    field: str | None
+    segment: str | None
 
 
 class Pipeline:
-    """`report`, `serve` and `demo` all drive this. The join keeps its rows in `db`."""
+    """The commands, ``--reference`` and `Monitor` all drive this."""
 
     def __init__(
-        self,
-        settings: Settings,
-        monitoring: MonitorSettings,
-        sources: Sequence[Source],
-        db: sqlite3.Connection,
-        live: bool,
+        self, engine: Engine, sources: Sequence[Source] = (), joining: "Joining | None" = None
     ) -> None:
-        self.sources = sources
-        self._stamped = bool(settings.id or settings.kafka)
-        self.engine = Engine(monitoring, settings.layout(), load_reference(settings), self._stamped)
+        self.sources, self.joining = sources, joining
+        self.events = 0
+        """How many have been read, good and bad."""
         self.last_read_s = math.nan
+        self._engine = engine
+        self._timekeeper = Timekeeper()
+        self._rejected, self._misdated = Counter[str](), Counter[str]()
         self._rejections = RejectionLog()
-        self._labels_file = settings.labels
+        self._acceptances: list[Acceptance] = []
         self._latest: Source | None = None
-        self._joining = None
-        if settings.id:
-            wait_s = settings.label_wait or (duration_s(DEFAULT_LABEL_WAIT) if live else math.inf)
-            self._joining = Joining(settings, self.engine, db, wait_s, live)
 
     def step(self, timeout_s: float) -> bool:
-        """Take from the first source that has anything, waiting only for the likeliest."""
+        """Read from the first source that is at work, waiting only for the likeliest."""
         sources = [source for source in self.sources if not source.finished]
-        if self._stamped:
-            # The one furthest behind reads, so that neither side of a join piles up.
-            sources.sort(key=_passed)
+        if self.joining:
+            # The one furthest behind reads, so that neither side of the join piles up.
+            sources.sort(key=self._passed)
         likeliest = self._latest if self._latest in sources else next(reversed(sources), None)
-        busy = False
+        deliveries = None
         for source in sources:
-            if busy := source.pump(self, timeout_s if source is likeliest else 0):
+            if (deliveries := source.read(timeout_s if source is likeliest else 0)) is not None:
                 self._latest = source
                 break
-        if self._stamped:
-            clocks = [source.clocks() for source in self.sources]
-            active = [clock for own, _ in clocks for clock in own]
-            passed = watermark(active, [clock for _, own in clocks for clock in own])
-            if self._joining:
-                self._joining.advance(passed)
-            self.engine.advance(passed)
-        return busy
+        for delivery in deliveries or ():
+            self.take(delivery)
+        self.advance()
+        return deliveries is not None
 
-    def take(
-        self,
-        decoded: Decoded,
-        where: Callable[[int], str],
-        stream: Stream | None = None,
-        arrival_s: float | None = None,
-    ) -> None:
-        """Take events from a source. `where` names a row in the source's own terms.
+    def _passed(self, source: Source) -> float:
+        holding = (standing for standing in source.standings() if not standing.idle)
+        return min(map(self._timekeeper.passed, holding), default=math.inf)
 
-        A source that does not stamp its events gives their `stream`, and if live their arrival.
-        """
-        self.engine.count(decoded)
-        self._rejections.note(decoded.rejections, where)
-        if not len(batch := decoded.batch):
-            return
-        self.last_read_s = time.time()
-        if self._joining is None:
-            self.engine.add(batch, arrival_s or self.last_read_s)
-        elif stream is None:
-            self._joining.take(batch, by_arrival=False)
-        else:
-            self._joining.take(stream.stamp(batch, arrival_s), stream.by_arrival)
+    def take(self, delivery: Delivery) -> None:
+        for acceptance in self._acceptances[::-1]:
+            if self.events < acceptance.events < self.events + delivery.decoded.read:
+                # The input is being read again, and a reset fell within these events.
+                for decoded in delivery.decoded.split(acceptance.events - self.events):
+                    self.take(delivery._replace(decoded=decoded))
+                return
+        batch, read, rejections = delivery.decoded
+        self.events += read
+        self._rejected.update(rejection.reason for rejection in rejections)
+        self._rejected.update(delivery.rejected)
+        self._misdated.update(delivery.misdated)
+        self._rejections.note(rejections, delivery.where)
+        if len(batch) or delivery.counted:
+            self.last_read_s = time.time()
+        if len(batch) and delivery.stream is None:
+            self._engine.add(batch)
+        elif len(batch) and delivery.stream is not None:
+            batch = self._timekeeper.date(batch, delivery.stream, delivery.arrival)
+            for part in self.joining.take(batch) if self.joining else (batch,):
+                self._add(part)
+        for counted in delivery.counted:
+            self._engine.add_counted(counted)
+        for acceptance in self._acceptances if read else ():
+            if acceptance.events == self.events:
+                self.advance()
+                self._engine.reset(*acceptance[1:])
+
+    def _add(self, batch: Batch) -> None:
+        if len(batch):
+            self._engine.add(self._timekeeper.for_windows(batch))
+
+    def advance(self, standings: Sequence[Standing] | None = None, finished: bool = False) -> None:
+        """Move on to the time that the streams have passed. By default they are the sources'."""
+        if standings is None:
+            standings = [standing for source in self.sources for standing in source.standings()]
+        watermark = self._timekeeper.watermark(standings, finished)
+        if self.joining:
+            for part in self.joining.advance(watermark):
+                self._add(part)
+            self._engine.withhold(self.joining.withheld)
+        if not self._timekeeper.undated:
+            self._engine.advance(watermark)
 
     def finish(self) -> None:
-        """The input has ended. Raises InputError if none of it was usable."""
-        stats, cause = self.join_stats(), self._rejections.first
+        """The input has ended. Raises UserError if none of it was usable."""
+        cause = self._rejections.first
         if cause and math.isnan(self.last_read_s):
-            raise InputError(f"no event is usable; {cause}")
-        if cause and stats and self._labels_file and not (stats.labels and stats.predictions):
-            raise InputError(f"no {'prediction' if stats.labels else 'label'} is usable; {cause}")
-        if self._joining:
-            self._joining.finish()
-        self.engine.flush(finished=True)
+            raise UserError(f"no event is usable; {cause}")
+        if cause and self.joining and (side := self.joining.empty_side()):
+            raise UserError(f"no {side} is usable; {cause}")
+        self.advance(finished=True)
+        if self.joining:
+            for part in self.joining.finish():
+                self._add(part)
+            if self.joining.has_no_deadlines:
+                # What is left is dated as it was, behind all that has passed.
+                self._engine.rewind()
+                for part in self.joining.end_waits():
+                    self._add(part)
+        self._engine.catch_up(finished=True)
 
-    def join_stats(self) -> JoinStats | None:
-        return self._joining.join.stats() if self._joining else None
+    def name_scores(self, columns: tuple[str, ...]) -> None:
+        """From now on the rows of `Batch.scores` are these models'."""
+        self._engine.name_scores(columns)
 
-    def save_join(self) -> None:
-        if self._joining:
-            self._joining.join.save()
+    def reset(
+        self, model: str | None = None, field: str | None = None, segment: str | None = None
+    ) -> int:
+        """Accept the present as normal, and say for how many series."""
+        series = self._engine.reset(model, field, segment)
+        if series and self.sources and all(source.can_start_over() for source in self.sources):
+            self._acceptances.append(Acceptance(self.events, model, field, segment))
+        return series
+
+    def snapshot(self, segments: bool = True) -> Snapshot:
+        """Without `segments` it is quick, and they and drift may be as they last were."""
+        return replace(
+            self._engine.snapshot(segments),
+            events=self.events,
+            rejected=dict(self._rejected),
+            misdated=dict(self._misdated + self._timekeeper.misdated()),
+            recent_rejections=self._rejections.recent(),
+        )
+
+    def join_stats(self) -> "JoinStats | None":
+        return self.joining.stats() if self.joining else None
 
     def health(self) -> Iterator[Sample]:
         yield Sample("last_read_timestamp_seconds", self.last_read_s)
         for source in self.sources:
             yield from source.health()
-        if stats := self.join_stats():
-            yield from join_samples(stats)
+        if self.joining:
+            yield from self.joining.health()
 
+    def state(self) -> dict[str, Any]:
+        """A tree of records, of all but the sources' positions and the join's rows."""
+        totals = {
+            "events": self.events,
+            "rejected": dict(self._rejected),
+            "misdated": dict(self._misdated),
+            "acceptances": self._acceptances,
+            "streams": self._timekeeper.state(),
+        }
+        return self._engine.state() | {"pipeline": pack("pipeline", totals)}
 
-def _passed(source: Source) -> float:
-    return min((clock.passed for clock in source.clocks()[0]), default=math.inf)
+    def restore(self, state: dict[str, Any], without: Collection[str | None] = ()) -> None:
+        """Take up a saved state, `without` the segments of some fields. None means ``--by``."""
+
+        def restore_totals(totals: dict[str, Any]) -> None:
+            self.events = int(totals["events"])
+            self._rejected.update(totals["rejected"])
+            self._misdated.update(totals["misdated"])
+            self._timekeeper.restore(totals["streams"])
+
+        self.repeat_resets(state)
+        unpack("pipeline", state["pipeline"], restore_totals)
+        self._engine.restore(state, without)
+
+    def repeat_resets(self, state: dict[str, Any]) -> None:
+        """Reset the drift reference wherever the run that saved this state did."""
+        saved = unpack("pipeline", state["pipeline"], lambda totals: totals["acceptances"])
+        self._acceptances = [*map(Acceptance._make, saved)]

@@ -1,30 +1,33 @@
-"""Logging bad events at a limited rate."""
+"""Telling the user of bad events, at a limited rate."""
 
-import logging
-import math
-import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from rocstream.batch import Rejection
+from rocstream.logs import Throttle, log
+from rocstream.snapshot import RecentRejection
 
-log = logging.getLogger("rocstream")
-
-_QUIET_S = 30.0
+_RECENT = 10
 
 
 class RejectionLog:
-    """One line for each reason, and then no more for that reason for a while."""
+    """Logs one line for each reason, and then no more for that reason for a while."""
 
     def __init__(self) -> None:
         self.first: str | None = None
         """The first bad event, and why it was bad."""
-        self._logged: dict[str, float] = {}
+        self._throttle = Throttle()
+        self._recent = deque[RecentRejection](maxlen=_RECENT)
 
     def note(self, rejections: Sequence[Rejection], where: Callable[[int], str]) -> None:
         """`where` says in the source's terms which event a row is."""
-        now = time.monotonic()
-        for row, reason, message in rejections:
-            if now - self._logged.get(reason, -math.inf) >= _QUIET_S:
-                self._logged[reason] = now
-                self.first = self.first or f"{where(row)}: {message}"
+        for row, reason, message in {it.reason: it for it in reversed(rejections)}.values():
+            if self._throttle.allows(reason):
                 log.warning("skipped %s (%s): %s", where(row), reason, message)
+        if rejections and self.first is None:
+            self.first = f"{where(rejections[0].row)}: {rejections[0].message}"
+        for row, reason, message in rejections[:3]:
+            self._recent.append(RecentRejection(where(row), reason, message))
+
+    def recent(self) -> tuple[RecentRejection, ...]:
+        return tuple(self._recent)

@@ -1,18 +1,33 @@
-"""What the pipeline asks of a source of events."""
+"""What the pipeline asks of a source, and what a source gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from rocstream.eventtime.clock import Clock
+from rocstream.batch import Decoded, Names
+from rocstream.eventtime.streams import Arrival, Standing
 from rocstream.metrics import Sample
+from rocstream.monitor.engine import CountedEvents
 
-if TYPE_CHECKING:
-    from rocstream.pipeline.loop import Pipeline
+
+class Delivery(NamedTuple):
+    """Some events that a source has read, as they were decoded."""
+
+    decoded: Decoded
+    stream: str | Names | None
+    """The stream that they came in, or that of each. None if a worker has dated them already."""
+    arrival: Arrival = None
+    where: Callable[[int], str] = str
+    """Names a row in the source's own terms, for the log."""
+    counted: Sequence[CountedEvents] = ()
+    """Events that a worker has folded into histograms. `decoded.read` includes them."""
+    rejected: Mapping[str, int] = {}
+    misdated: Mapping[str, int] = {}
+    """What a worker has counted, by reason."""
 
 
 class Source(ABC):
-    """Only the pipeline's thread calls a source."""
+    """It returns what it has read, and calls nobody. Only the pipeline's thread calls it."""
 
     name: str
     """Under this name its position is saved."""
@@ -24,22 +39,32 @@ class Source(ABC):
     """Whether it is working through a backlog. Results are then published less often."""
 
     @abstractmethod
-    def pump(self, pipeline: "Pipeline", timeout_s: float) -> bool:
-        """Hand the pipeline what has arrived, waiting up to the timeout. True if there was any."""
+    def read(self, timeout_s: float) -> Sequence[Delivery] | None:
+        """What has arrived, waiting up to the timeout. None if it has nothing to do just now.
 
-    def clocks(self) -> tuple[list[Clock], list[Clock]]:
-        """The clocks of its active streams and of its idle ones, for `clock.watermark`.
-
-        Asked only where events come in several streams: from Kafka, or for the label join.
+        No deliveries at all means that it is at work, so other sources should not run ahead.
         """
-        return [], []
+
+    @abstractmethod
+    def standings(self) -> Sequence[Standing]:
+        """Each of its streams, including those that it has yet to deliver from."""
 
     def position(self) -> Any:
-        """Plain data from which `resume` goes on just after the last event handed over."""
+        """Plain data from which `resume` goes on just after the last event delivered."""
         return None
 
     def resume(self, position: Any) -> None:  # noqa: B027
-        """Called before the first `pump`, if a position was saved."""
+        """Called before the first `read`, if a position was saved."""
+
+    def recover(self) -> int:
+        """Called after `resume`, or in its place. Says how many deliveries it has kept on disk.
+
+        Those were decoded under the saved settings. Such a source is resumed whatever happens.
+        """
+        return 0
+
+    keeps_deliveries = False
+    """Whether `recover` can find any."""
 
     def can_start_over(self) -> bool:
         """After `resume`: whether it can give all of its events again, with `start_over`."""

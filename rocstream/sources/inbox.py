@@ -1,5 +1,6 @@
 """Posted events. Each is on disk before its request is answered, until a checkpoint covers it."""
 
+import math
 import queue
 import threading
 import time
@@ -8,12 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocstream.batch import Decoded, Rejection, batch_from_state, batch_state
-from rocstream.eventtime.clock import Clock
-from rocstream.eventtime.streams import Stream
+from rocstream.eventtime.streams import IDLE_S, Standing
 from rocstream.metrics import Sample
 from rocstream.packing import pack, unpack
-from rocstream.pipeline.loop import Pipeline
-from rocstream.pipeline.source import Source
+from rocstream.pipeline.source import Delivery, Source
 from rocstream.pipeline.store import StateError, damaged, explained, open_database
 
 ROUTES = ("/events", "/predictions", "/labels")
@@ -45,13 +44,14 @@ class Inbox(Source):
     """Any thread may `put`. It has a database of its own, as it commits between checkpoints."""
 
     name = "http"
+    keeps_deliveries = True
 
     def __init__(self, directory: Path | None, max_events: int) -> None:
         self._path = directory / "inbox.db" if directory else None
         self._db = open_database(self._path, _SCHEMA)
         self._max_events = max_events
         self._queue: queue.SimpleQueue[Post] = queue.SimpleQueue()
-        self._streams = {route: Stream() for route in ROUTES}
+        self._heard_at = dict.fromkeys(ROUTES, -math.inf)
         self._written = self._taken = self._saving = 0
         self._waiting_events = 0
         self._unwritten: list[tuple[Post, list[StateError | None]]] = []
@@ -112,37 +112,38 @@ class Inbox(Source):
         with self._lock:
             self._waiting_events -= sum(post.decoded.read for post in posts)
 
-    def pump(self, pipeline: Pipeline, timeout_s: float) -> bool:
+    def read(self, timeout_s: float) -> list[Delivery] | None:
         try:
             posts = [self._queue.get(timeout=timeout_s)]
         except queue.Empty:
-            for stream in self._streams.values():
-                stream.caught_up()
-            return False
+            return None
         posts += [self._queue.get() for _ in range(min(self._queue.qsize(), 100))]
-        for route, arrival_s, decoded in posts:
-            stream = self._streams[route]
-            if route != "/events" and stream.idle:
+        now = time.monotonic()
+        for route, _, _ in posts:
+            if route != "/events" and now - self._heard_at[route] > IDLE_S:
                 # When one side of the join wakes, the other gets time to start sending too.
-                self._streams["/labels" if route == "/predictions" else "/predictions"].expect()
-            pipeline.take(decoded, lambda row: f"event {row + 1} of a POST", stream, arrival_s)
+                self._heard_at["/labels" if route == "/predictions" else "/predictions"] = now
+            self._heard_at[route] = now
         self._taken += len(posts)
         self._release(posts)
-        return True
+        return [
+            Delivery(decoded, route, arrival_s, lambda row: f"event {row + 1} of a POST")
+            for route, arrival_s, decoded in posts
+        ]
 
-    def clocks(self) -> tuple[list[Clock], list[Clock]]:
-        streams = self._streams.values()
-        return [own.clock for own in streams if not own.idle], [s.clock for s in streams if s.idle]
+    def standings(self) -> list[Standing]:
+        now = time.monotonic()
+        return [Standing(route, now - at > IDLE_S) for route, at in self._heard_at.items()]
 
     def position(self) -> Any:
         self._saving = self._taken
-        streams = {route: stream.state() for route, stream in self._streams.items()}
-        return {"taken": self._taken, "streams": streams}
+        used = [route for route, at in self._heard_at.items() if at > -math.inf]
+        return {"taken": self._taken, "streams": used}
 
     def resume(self, position: Any) -> None:
         self._taken = position["taken"]
-        for route, state in position["streams"].items():
-            self._streams[route].restore(state)
+        # The senders get time to come back before the others go on without them.
+        self._heard_at |= dict.fromkeys(position["streams"], time.monotonic())
 
     def can_start_over(self) -> bool:
         return not self._taken

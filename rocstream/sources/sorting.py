@@ -13,6 +13,7 @@ import numpy as np
 
 from rocstream.arrays import Floats
 from rocstream.batch import Batch, Decoded, batch_from_state, batch_state
+from rocstream.eventtime.streams import Stream
 from rocstream.packing import pack, unpack
 
 _RUN_SCORES = 1_000_000
@@ -42,11 +43,13 @@ def _sorted(events: Iterator[Decoded]) -> Iterator[Decoded]:
         blocks: list[_Block] = []
         run: list[Batch] = []
         held = 0  # events read whose count goes out later, with the events themselves
+        stream = Stream()
         for decoded in events:
-            if decoded.batch.time is None:
+            batch = stream.date(decoded.batch, None) if len(decoded.batch) else decoded.batch
+            if batch.time is None:
                 yield _renumbered(decoded, held)
                 continue
-            run.append(decoded.batch)
+            run.append(replace(batch, stamp=None))
             if decoded.rejections:
                 bad = Decoded(
                     run[-1].take(slice(0)), decoded.read - len(run[-1]), decoded.rejections

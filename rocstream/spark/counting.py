@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rocstream.arrays import groups
-from rocstream.batch import Batch, Decoded
+from rocstream.batch import Batch, Decoded, within
 from rocstream.decode.errors import InputError
 from rocstream.monitor.periods import CalendarPeriod, period_starts
-from rocstream.monitor.routing import Layout, routes, within
+from rocstream.monitor.routing import Layout, routes
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.inputs import Events
 from rocstream.spark.columns import Reader

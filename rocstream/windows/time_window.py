@@ -136,7 +136,7 @@ class TimeWindow(EventCollector):
 
     def _add(self, events: inputs.Events, times: Floats) -> None:
         # While there is a tree, a pane must stay until the tree has given its events back.
-        now = self._cover.now if self._cover else self._clock.now
+        now = min(self._cover.now if self._cover else math.inf, self._clock.trusted)
         for time, rows in by_pane([self._panes], times, now):
             self._panes.add(time, count(events.take(rows), self._budget), now)
         self._slide_tree()
@@ -189,7 +189,7 @@ class TimeWindow(EventCollector):
 
     def _see(self, times: Floats) -> None:
         """Show the clock new times. A tree cannot stay if one of them lies outside the window."""
-        self._clock.see(times)
+        self._clock.see(times, wall_clock.time())
         if self._cover and len(times):
             live, pane_s = self._panes.live(self._clock.now), self._panes.pane_s
             if not live.start <= times.min() / pane_s <= times.max() / pane_s < live.stop:
@@ -208,7 +208,7 @@ class TimeWindow(EventCollector):
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._flush()
-        budget, clock = self._budget, (self._clock.newest, self._clock.second)
+        budget, clock = self._budget, self._clock.state()
         shape = self.span_s, self.panes, budget.max_bins, self.pos_label, budget.thresholds
         record = pack("time window", (clock, self._panes.state()))
         return type(self), (*shape, self.max_future_s), (record, self._labels)
@@ -219,7 +219,7 @@ class TimeWindow(EventCollector):
         unpack("time window", state, self._restore)
 
     def _restore(self, state: Any) -> Self:
-        self._clock = Clock(*state[0])
+        self._clock = Clock.from_state(state[0])
         self._panes.restore(state[1])
         return self
 

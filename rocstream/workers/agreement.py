@@ -3,23 +3,21 @@
 from typing import Any
 
 from rocstream.commands.fields import event_fields
-from rocstream.commands.options import Settings, flag
+from rocstream.commands.options import OPTIONS, Invalidates, Settings, flag, invalidating
 from rocstream.monitor.settings import PANE_BINS
 from rocstream.scores.bins import Budget
 
-_SAME = ("label", "pos_label", "classes", "time", "time_format", "model", "by", "weight")
 # The panes of shorter windows are under a second long.
 _SHORTEST_WINDOW_S = 10
 
 
 def agreed(settings: Settings) -> dict[str, Any]:
     """By the name of the option, as plain data."""
-    given = {name: getattr(settings, name) for name in _SAME} | {
-        "score": event_fields(settings).scores,
+    return {name: settings.plain(name) for name in invalidating(Invalidates.SUMMARIES)} | {
+        "score": [*event_fields(settings).scores],
         "threshold": sorted({score for _, score in settings.threshold}),
         "max_bins": settings.max_bins or PANE_BINS,
     }
-    return {name: [*own] if isinstance(own, tuple) else own for name, own in given.items()}
 
 
 def pane_budget(settings: Settings) -> Budget:
@@ -55,5 +53,5 @@ def differences(here: dict[str, Any], workers: dict[str, Any]) -> str:
     return "; ".join(
         f"{flag(name)} is {workers.get(name)!r:.200} in the workers and {own!r} here"
         for name, own in here.items()
-        if workers.get(name) != own
+        if workers.get(name, Settings().plain(name) if name in OPTIONS else None) != own
     )

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from rocstream.arrays import Ints, run_starts
 from rocstream.batch import NO_NAME, Batch, Names
-from rocstream.eventtime.clock import Clock
 from rocstream.monitor.routing import Layout
 from rocstream.scores.bins import Budget, count
 from rocstream.workers.summaries import Pane, Summary
@@ -34,11 +33,10 @@ def fold(summary: Summary, batch: Batch, layout: Layout, budget: Budget, max_byt
     sizes = np.diff(starts, append=len(batch))
     assert budget.max_bins is not None and batch.time is not None and batch.stamp is not None
     large = (sizes > 2 * budget.max_bins) & (2 * _BIN_BYTES * budget.max_bins <= max_bytes)
-    panes, clock = [], Clock()
+    panes = []
     for start, size in zip(starts[large].tolist(), sizes[large].tolist(), strict=True):
         rows = order[start : start + size]
         times, first = batch.time[rows], rows[0]
-        clock.see(times)
         names = _name(batch.model, first), _name(batch.segment, first)
         for column in range(len(batch.scores)):
             events, _ = layout.events(batch, column, rows)
@@ -47,7 +45,6 @@ def fold(summary: Summary, batch: Batch, layout: Layout, budget: Budget, max_byt
                 panes.append(Pane(*names, column, *when, count(events, budget)))
     return replace(
         summary,
-        newest=[clock.newest, clock.second] if panes else [],
         panes=panes,
         rows=None if large.all() else batch.take(order[np.repeat(~large, sizes)]),
     )

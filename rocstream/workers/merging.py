@@ -1,26 +1,24 @@
 """The server's side of ``reduce``: workers' summaries as a source."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
-import numpy as np
 from confluent_kafka import Message
 
-from rocstream.batch import Rejection
+from rocstream.batch import Decoded, Rejection
 from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
-from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.clock import LATENESS_S
+from rocstream.eventtime.streams import FRESH_S, Standing
 from rocstream.metrics import Sample
+from rocstream.monitor.engine import CountedEvents
 from rocstream.packing import FormatError
-from rocstream.pipeline.loop import Pipeline
-from rocstream.pipeline.source import Source
+from rocstream.pipeline.source import Delivery, Source
 from rocstream.scores.bins import merge
 from rocstream.snapshot import SeriesKey
-from rocstream.sources.kafka.partition import QUIET_S
 from rocstream.sources.kafka.reader import where
 from rocstream.sources.kafka.source import rejected
 from rocstream.sources.kafka.topics import WholeTopics
@@ -32,7 +30,7 @@ REPORT_S = 1.0
 
 _BATCH_SUMMARIES = 32
 _REWOUND = "was the workers' group rewound, or does a second group write to this topic?"
-_IDLE_REPORTS = 1 + math.ceil(QUIET_S / REPORT_S)
+_IDLE_REPORTS = 1 + math.ceil(FRESH_S / REPORT_S)
 
 
 @dataclass
@@ -74,24 +72,23 @@ class Inputs:
             known_input.end = max(known_input.end, own.end)
             known_input.newest, known_input.second = own.newest, own.second
             if own.second > -math.inf:
-                self._horizon = max(self._horizon, Clock(own.newest, own.second).now)
+                self._horizon = max(self._horizon, own.second)
             horizons = [*known_input.horizons, self._horizon] if own.idle else []
             known_input.horizons = horizons[-_IDLE_REPORTS:]
 
-    def clocks(self) -> list[Clock]:
+    def standings(self) -> list[Standing]:
         """An idle partition has passed whatever the others had, some reports ago.
 
         So it moves only while its worker lives, and holds the rest back if that worker dies.
         """
         if any(len(self._inputs[name]) < count for name, (_, count) in self._topics.items()):
-            return [Clock()]
-        return [
-            Clock(own.horizons[0], own.horizons[0])
-            if len(own.horizons) == _IDLE_REPORTS
-            else Clock(own.newest, own.second)
+            return [Standing("")]
+        reached = (
+            known.horizons[0] if len(known.horizons) == _IDLE_REPORTS else known.second
             for inputs in self._inputs.values()
-            for own in inputs.values()
-        ]
+            for known in inputs.values()
+        )
+        return [Standing("", passed=time - LATENESS_S) for time in reached]
 
     def state(self) -> list[Any]:
         inputs = {
@@ -107,7 +104,7 @@ class Inputs:
 
 
 class Merger:
-    """Adds summaries to a pipeline."""
+    """Makes deliveries of summaries."""
 
     def __init__(self, settings: Settings, warn: Callable[[str, str], None]) -> None:
         self._warn = warn
@@ -118,32 +115,38 @@ class Merger:
         self._layout, self._budget = settings.layout(), pane_budget(settings)
         self._columns = event_fields(settings).score_rows
 
-    def merge(self, pipeline: Pipeline, records: Sequence[Message]) -> None:
-        engine, panes = pipeline.engine, []
-        engine.pairing = False
+    def merge(self, records: Sequence[Message]) -> list[Delivery]:
+        deliveries, panes, nothing = [], [], rejected([], 0)
         for record in records:
-            if (summary := self._read(pipeline, record)) is None:
+            try:
+                summary = self._read(record)
+            except FormatError as error:
+                bad = rejected([Rejection(0, "malformed", str(error))], 1)
+                deliveries.append(Delivery(bad, None, where=lambda _, it=record: where(it)))  # type: ignore[misc]
                 continue
             self.merged += 1
-            engine.events += summary.read
+            rows, counts = summary.rows, summary.rejected
             if self.inputs.repeats(summary):
                 self._warn("summaries of records already counted are skipped", _REWOUND)
-                engine.rejected["repeated"] += summary.read
+                rows, counts = None, {"repeated": summary.read}
             else:
-                engine.rejected.update(summary.rejected)
-                engine.see(np.array(summary.newest))
                 panes += summary.panes
-                if summary.rows is not None:
-                    engine.add(summary.rows, time.time())
-                if summary.panes or summary.rows is not None:
-                    pipeline.last_read_s = time.time()
+            decoded = Decoded(nothing.batch if rows is None else rows, summary.read)
+            deliveries.append(Delivery(decoded, None, rejected=counts))
             if summary.last:
                 self.inputs.follow(summary)
-        for (key, _, stamp), same in self._by_series(panes).items():
-            bins = merge([pane.bins for pane in same], self._budget)
-            engine.add_pane(key, max(pane.time for pane in same), stamp, bins)
+        counted = [
+            CountedEvents(
+                key,
+                max(it.time for it in same),
+                stamp,
+                merge([it.bins for it in same], self._budget),
+            )
+            for (key, _, stamp), same in self._by_series(panes).items()
+        ]
+        return [*deliveries, Delivery(nothing, None, counted=counted)]
 
-    def _read(self, pipeline: Pipeline, record: Message) -> Summary | None:
+    def _read(self, record: Message) -> Summary:
         try:
             summary = decode(record.value() or b"")
             topics = {"topic": self._topics} if self._topics else {}
@@ -157,10 +160,6 @@ class Merger:
             raise ValueError(
                 f"the summary at {where(record)} {error}; upgrade the server"
             ) from None
-        except FormatError as error:
-            bad = rejected([Rejection(0, "malformed", str(error))], 1)
-            pipeline.take(bad, lambda _: where(record))
-            return None
         return summary
 
     def _by_series(self, panes: list[Pane]) -> dict[tuple[SeriesKey, int, float], list[Pane]]:
@@ -182,18 +181,17 @@ class SummarySource(Source):
         self._reader = WholeTopics(settings, [settings.summary_topic])
         self._merger = Merger(settings, self._reader.clients.warn)
 
-    def pump(self, pipeline: Pipeline, timeout_s: float) -> bool:
+    def read(self, timeout_s: float) -> list[Delivery] | None:
         reader = self._reader
         reader.steer()
         records = [r for own in reader.consume(_BATCH_SUMMARIES, timeout_s).values() for r in own]
-        self._merger.merge(pipeline, records)
         for partition in reader.partitions.values():
             partition.done = partition.offset
         self.behind = len(records) == _BATCH_SUMMARIES
-        return bool(records)
+        return self._merger.merge(records) if records else None
 
-    def clocks(self) -> tuple[list[Clock], list[Clock]]:
-        return self._merger.inputs.clocks(), []
+    def standings(self) -> list[Standing]:
+        return self._merger.inputs.standings()
 
     def position(self) -> Any:
         return self._reader.position() | {"inputs": self._merger.inputs.state()}

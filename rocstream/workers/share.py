@@ -2,13 +2,15 @@
 
 import json
 import zlib
+from base64 import b64decode, b64encode
 from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from rocstream.commands.options import Settings, flag
-from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.streams import Stream
+from rocstream.packing import pack, unpack
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.partition import Partition
 from rocstream.sources.kafka.reader import Reader
@@ -34,6 +36,7 @@ class Share(Reader):
         shared = agreed(settings) | {"topic": topics, "summary_topic": settings.summary_topic}
         # Digests, since a commit has room for only 4 kB.
         self._digests = {name: zlib.crc32(json.dumps(own).encode()) for name, own in shared.items()}
+        self.streams: dict[Partition, Stream] = {}
         self.assigned: list[TopicPartition] = []
         self.membership: Any = None
         """The group's generation at the time of assignment, by which the broker fences us."""
@@ -52,7 +55,7 @@ class Share(Reader):
 
     def forget(self) -> None:
         """Drop what has not been committed. It is read again, here or by another worker."""
-        self.partitions = {}
+        self.partitions, self.streams = {}, {}
         self.consumer.assign([])
 
     def steer(self) -> None:
@@ -89,7 +92,7 @@ class Share(Reader):
             )
         try:
             topic_id, clock, digests = json.loads(place.metadata or "")
-            changed = [flag(n) for n, own in self._digests.items() if digests.get(n) != own]
+            changed = [flag(n) for n, own in self._digests.items() if digests.get(n, own) != own]
         except (AttributeError, TypeError, ValueError):  # none yet, or set with another tool
             return Partition(place.topic, place.partition, max(place.offset, -1))
         if changed:
@@ -99,9 +102,22 @@ class Share(Reader):
             )
         if topic_id != self.topic_ids[place.topic]:
             return Partition(place.topic, place.partition)
-        return Partition(place.topic, place.partition, place.offset, Clock(*clock))
+        partition = Partition(place.topic, place.partition, place.offset)
+        if isinstance(clock, str):
+            self.streams[partition] = unpack("stream", b64decode(clock), Stream.from_state)
+        return partition
+
+    def stream_of(self, partition: Partition) -> Stream:
+        if partition not in self.streams:
+            self.streams[partition] = Stream()
+        return self.streams[partition]
 
     def commit_of(self, partition: Partition) -> TopicPartition:
-        done, *clock = partition.state()
-        metadata = json.dumps([self.topic_ids[partition.topic], clock, self._digests])
-        return TopicPartition(partition.topic, partition.number, done, metadata)
+        """A commit has room for 4 kB. A stream with too many clocks for that begins them anew."""
+        clock = b64encode(pack("stream", self.stream_of(partition).state())).decode()
+        saved = [
+            self.topic_ids[partition.topic],
+            clock if len(clock) < 3400 else None,
+            self._digests,
+        ]
+        return TopicPartition(partition.topic, partition.number, partition.done, json.dumps(saved))

@@ -12,12 +12,14 @@ from rocstream.batch import Batch
 from rocstream.commands.http import Reply, Server, check
 from rocstream.commands.options import Settings
 from rocstream.commands.running import BUILD_INFO, Running
+from rocstream.eventtime.clock import LATENESS_S
+from rocstream.eventtime.streams import Recorded
 from rocstream.metrics import Sample
-from rocstream.outputs.prometheus import CONTENT_TYPE, exposition
+from rocstream.outputs.exposition import CONTENT_TYPE, exposition
 from rocstream.pipeline.rejections import RejectionLog
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.dead_letters import Letter
-from rocstream.sources.kafka.partition import Chunk, Fault, Partition, rejections_of
+from rocstream.sources.kafka.partition import Fault, Partition, rejections_of
 from rocstream.sources.kafka.reader import no_collections, where
 from rocstream.sources.kafka.records import EventReader
 from rocstream.workers.agreement import agreed, pane_budget, refuse_unmergeable
@@ -128,21 +130,23 @@ class Worker:
         partitions = [own for own in share.partitions.values() if own.done >= 0 and not own.absent]
         if self._events.problem or not (partitions and self._transactions.ready):
             return
-        chunks: list[Chunk] = []
+        batches: list[Batch] = []
         faults: list[Fault] = []
         progress = []
         for partition in partitions:
             start = partition.done
             good, bad = partition.release(partition.end)
-            chunks += good
+            stream = share.stream_of(partition)
+            dated = [stream.date(chunk.batch, Recorded(chunk.arrivals)) for chunk in good]
+            stream.settle()
+            batches += [stream.without_strays(batch) for batch in dated]
             faults += bad
             idle = not good and partition.done == partition.offset and self._at_end(partition)
-            progress.append(
-                Progress._make([partition.topic, partition.number, start, *partition.state(), idle])
-            )
+            place, now = (partition.topic, partition.number), stream.passed + LATENESS_S
+            progress.append(Progress(*place, start, partition.done, now, now, idle))
         bad = [fault for fault in faults if fault.rejection]
         self._rejections.note(rejections_of(bad), lambda row: where(bad[row].record))
-        summary = self._summary(progress, chunks, bad)
+        summary = self._summary(progress, batches, bad)
         messages = [*encode(summary, self._transactions.max_bytes)]
         letters = [*map(Letter.of, bad)] if self._keeps_letters else []
         offsets = [*map(share.commit_of, partitions)]
@@ -161,7 +165,7 @@ class Worker:
         return partition.done >= partition.end and partition.seen_at > time.monotonic() - _FRESH_S
 
     def _summary(
-        self, progress: list[Progress], chunks: Sequence[Chunk], bad: Sequence[Fault]
+        self, progress: list[Progress], batches: Sequence[Batch], bad: Sequence[Fault]
     ) -> Summary:
         share = self._share
         topics = dict.fromkeys(share.topics, ("", 0))
@@ -172,12 +176,12 @@ class Worker:
             self._agreed,
             topics,
             progress,
-            read=sum(len(chunk.batch) for chunk in chunks) + sum(fault.skipped for fault in bad),
+            read=sum(map(len, batches)) + sum(fault.skipped for fault in bad),
             rejected=dict(Counter(rejection.reason for rejection in rejections_of(bad))),
         )
-        if not chunks:
+        if not batches:
             return summary
-        batch = Batch.concatenate([chunk.batch for chunk in chunks])
+        batch = Batch.concatenate(batches)
         return fold(summary, batch, self._layout, self._budget, self._transactions.max_bytes)
 
     def _publish(self) -> None:

@@ -7,39 +7,42 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rocstream.commands.assembly import assemble
 from rocstream.commands.kafka import kafka_source
 from rocstream.commands.options import Settings
-from rocstream.eventtime.clock import watermark
 from rocstream.packing import pack, unpack
-from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.store import StateError
 from tests.kafka.streams import story
 from tests.support import eventually
 
 
-class Recorder(Pipeline):
+class Recorder:
     def __init__(self, settings, position=None):
         self.source = kafka_source(settings)
         if position:
             self.source.resume(unpack("position", pack("position", position), dict))
-        super().__init__(
-            settings, settings.monitor(), [self.source], sqlite3.connect(""), live=True
-        )
+        db = sqlite3.connect("")
+        self.pipeline = assemble(settings, settings.monitor(), [self.source], None, db, live=True)
+        self.step, self.join_stats = self.pipeline.step, self.pipeline.join_stats
+        self._take, self.pipeline.take = self.pipeline.take, self.take
         self.times, self.most_held, self.most_open_s = [], 0, 0
 
-    def take(self, decoded, where):
-        super().take(decoded, where)
-        self.times += decoded.batch.time.tolist() if len(decoded.batch) else []
+    def take(self, delivery):
+        self._take(delivery)
+        self.times += delivery.decoded.batch.time.tolist() if len(delivery.decoded.batch) else []
+
+    def watermark(self):
+        return self.pipeline._timekeeper.watermark(self.source.standings())
 
     def read(self, events):
         def enough():
             self.step(0.01)
             held = sum(own.held for own in self.source._reader.partitions.values())
             self.most_held = max(self.most_held, held)
-            if self.times:
-                open_s = self.times[-1] - watermark(*self.source.clocks())
+            if len(self.times) > 100:
+                open_s = self.times[-1] - self.watermark()
                 self.most_open_s = max(self.most_open_s, open_s)
-            return self.engine.events >= events
+            return self.pipeline.events >= events
 
         eventually(enough, timeout_s=120)
         return self.source.position()
@@ -62,10 +65,10 @@ def test_a_partition_far_ahead_waits_on_the_broker_and_resumes_exactly(broker, m
         position = first.read(25_000)
         assert first.source.not_ready().startswith("catching up")
     with closing(Recorder(settings, position)) as second:
-        second.read(90_180 - first.engine.events)
+        second.read(90_180 - first.pipeline.events)
         assert not second.source.behind and second.source.not_ready() is None
     assert np.array_equal(first.times + second.times, [event["timestamp"] for event in events])
-    assert (first.engine.rejected + second.engine.rejected) == {"malformed": 180}
+    assert (first.pipeline._rejected + second.pipeline._rejected) == {"malformed": 180}
     assert max(first.most_held, second.most_held) < 10_000
     assert first.most_open_s < 3
 
@@ -103,7 +106,7 @@ def test_a_partition_of_tombstones_holds_nothing_back(broker):
         def passed():
             broker.produce(topic, [None], 1, key=b"gone")
             recorder.step(0.1)
-            return watermark(*recorder.source.clocks()) > events[-200]["timestamp"]
+            return recorder.watermark() > events[-200]["timestamp"]
 
         assert eventually(passed)
 

@@ -12,13 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rocstream.batch import Batch, Names
+from rocstream.batch import Batch, Decoded, Names
+from rocstream.commands.assembly import assemble
 from rocstream.commands.fields import event_fields
 from rocstream.commands.options import Settings
-from rocstream.eventtime.clock import Clock, watermark
+from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.streams import Standing
 from rocstream.outputs.samples import Sampler
 from rocstream.packing import pack, unpack
-from rocstream.pipeline.loop import Pipeline
+from rocstream.pipeline.source import Delivery
 from rocstream.windows.window_set import Window
 from rocstream.workers import summaries
 from rocstream.workers.agreement import agreed, pane_budget, refuse_unmergeable
@@ -67,14 +69,15 @@ def stamped(batch, clock=None):
 
 class Server:
     def __init__(self, settings):
-        self.pipeline = Pipeline(settings, settings.monitor(), [], sqlite3.connect(""), live=True)
-        self.engine, self.merger = self.pipeline.engine, Merger(settings, lambda *_: None)
+        self.engine = assemble(settings, settings.monitor(), [], None, sqlite3.connect(""), True)
+        self.merger = Merger(settings, lambda *_: None)
 
     def take(self, messages):
         places = dict.fromkeys(("offset", "partition", "topic"), lambda: 0)
         records = [SimpleNamespace(value=lambda own=own: own, **places) for own in messages]
-        self.merger.merge(self.pipeline, records)
-        self.engine.advance(watermark(self.merger.inputs.clocks(), []))
+        for delivery in self.merger.merge(records):
+            self.engine.take(delivery)
+        self.engine.advance(self.merger.inputs.standings())
 
 
 def gauges(engine):
@@ -106,13 +109,13 @@ def test_two_workers_give_the_windows_and_drift_of_one_process(changes, late_s, 
         own = batch.take(slice(number, None, 2))
         for start in range(0, len(own), 70_001):
             part = stamped(own.take(slice(start, start + 70_001)), clock)
-            whole.add(part, 0)
-            progress = Progress("t", number, start, start + len(part), *vars(clock).values(), False)
+            whole.take(Delivery(Decoded(part, len(part)), None))
+            progress = Progress("t", number, start, start + len(part), *[clock.trusted] * 2, False)
             messages = messages_of(settings, part, max_bytes, progress=[progress])
             assert max(map(len, messages)) <= max_bytes
             kinds |= {"panes" if decode(message).panes else "rows" for message in messages}
             server.take(messages)
-    whole.advance(watermark(clocks, []))
+    whole.advance([Standing("", passed=clock.passed) for clock in clocks])
     assert "panes" in kinds or max_bytes < 100_000
     assert server.engine.events == len(batch)
     expected = gauges(whole)
@@ -166,7 +169,7 @@ def test_an_idle_partition_holds_nothing_back_unless_its_worker_is_gone():
             inputs.follow(own)
         restored = Inputs()
         unpack("inputs", pack("inputs", inputs.state()), restored.restore)
-        return watermark(restored.clocks(), [])
+        return min(standing.passed for standing in restored.standings())
 
     assert passed_after(report(0, 0, 5, 100)) == -np.inf
     assert passed_after(*[report(1, 0, 0, -np.inf, idle=True)] * 5) == -np.inf
@@ -183,7 +186,7 @@ def test_records_that_come_again_are_not_counted_again():
         return server.engine.snapshot().series[0].windows["all"].events
 
     assert [send(0), send(100), send(0), send(150), send(250)] == [100, 200, 200, 200, 300]
-    assert server.engine.rejected == {"repeated": 200}
+    assert server.engine.snapshot().rejected == {"repeated": 200}
     assert send(0, topic_id="made again") == 400
 
 
@@ -201,7 +204,7 @@ def test_a_stored_summary_of_format_1_is_still_read():
     servers = Server(settings), Server(settings)
     servers[0].take([(ROOT / "tests" / "fixtures" / "summary-1.bin").read_bytes()])
     servers[1].take([fresh])
-    assert servers[0].engine.events == 10_000 and not servers[0].engine.rejected
+    assert servers[0].engine.events == 10_000 and not servers[0].engine.snapshot().rejected
     assert gauges(servers[0].engine) == pytest.approx(gauges(servers[1].engine))
 
 
@@ -228,7 +231,7 @@ def test_damage_is_counted_or_refused_and_never_crashes_the_server():
     plain += [pack("summary", own) for own in ([1, 1 << 40, b""], [1, 999_999, b"x"], [], 7)]
     server = Server(settings)
     server.take(plain := [own for own in plain if own != message])
-    assert server.engine.rejected == {"malformed": len(plain)}
+    assert server.engine.snapshot().rejected == {"malformed": len(plain)}
     assert not server.engine.snapshot().series
 
     tracemalloc.start()

@@ -51,7 +51,7 @@ def test_each_series_and_window_equals_scikit_learn_on_its_rows():
     events = stream(60_000).assign(model=lambda rows: np.where(rows.id % 3, "new", "old"))
     snapshot = feed(Monitor(["1m", 500, "all"]), events, model=events.model).snapshot()
     assert [own.key[:2] for own in snapshot.series] == [
-        (model, segment) for model in ("new", "old") for segment in (None, "north", "south", "west")
+        (model, segment) for model in ("old", "new") for segment in (None, "north", "south", "west")
     ]
     for series in snapshot.series:
         own = events[events.model == series.key.model]
@@ -127,6 +127,7 @@ def test_threads_may_update_and_scrape_at_once():
 def test_segments_past_the_cap_still_count_for_their_model():
     monitor = Monitor(["all"], max_series=3)
     monitor.update_many([0, 1] * 5, range(10), segment=list("zzyyxxwwzz"), model="a")
+    monitor.snapshot()
     monitor.update_many([0, 1], [0, 1], segment="z", model="b")
     found = scrape(monitor)
     assert [own.key[:2] for own in monitor.snapshot().series] == [
@@ -344,7 +345,7 @@ def test_curve_gauges_lie_on_the_curves():
         ({"windows": [0]}, "not a duration"),
         ({"windows": ["1h", "60m"]}, "are the same"),
         ({"windows": []}, "1 to 16 windows"),
-        ({"threshold": float("nan")}, "finite"),
+        ({"threshold": float("nan")}, "not a number"),
         ({"max_bins": 3}, "max_bins"),
         ({"classes": ["a", "A"]}, "classes must differ"),
     ],

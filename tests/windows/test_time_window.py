@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from rocstream import TimeWindow
-from rocstream.eventtime.clock import LATENESS_S, Clock
 from rocstream.eventtime.times import time_s
 from tests.oracles import pair_count_auc
 from tests.routes import has_tree, take_route
@@ -161,15 +160,3 @@ def test_a_pickled_window_goes_on_as_before():
     assert (window.roc_auc(), window.events) == (0.75, 4)
     window.update("no", 0.5, time=NOON + 3600)
     assert (window.roc_auc(), window.events) == (0.5, 4)
-
-
-@given(st.lists(st.sampled_from([0, 1, 5, 9, 3e7, 3e7 + 1, 9e7]), min_size=1), st.integers(0, 9))
-def test_stamps_do_not_depend_on_batches_and_never_fall_behind_the_clock(times, cut):
-    times, singly, batched = np.array(times, dtype=float), Clock(), Clock()
-    stamps = []
-    for one in times[:, None]:
-        passed = singly.passed
-        stamps += singly.stamp(one).tolist()
-        assert max(passed, singly.now - LATENESS_S) <= stamps[-1] <= singly.now
-    assert [*batched.stamp(times[:cut]), *batched.stamp(times[cut:])] == stamps
-    assert batched == singly

@@ -18,7 +18,7 @@ from rocstream.outputs.plots.style import (
 from rocstream.scores.bins import merge
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesResult
-from rocstream.windows.timeline import Period
+from rocstream.windows.history import Period
 
 MIN_PER_CLASS = 30
 """Periods are merged until each holds this many positives and negatives."""

@@ -3,20 +3,17 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 from confluent_kafka import Message, TopicPartition
 
 from rocstream.arrays import Floats, Ints
 from rocstream.batch import Batch, Rejection
-from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.clock import LATENESS_S
+from rocstream.eventtime.order import ReadingOrder
+from rocstream.eventtime.streams import FRESH_S, Standing
 from rocstream.sources.kafka.survey import TIMEOUT_S
-
-# Producers may write one partition this much later than another, by the wall clock.
-QUIET_S = 5.0
 
 
 class Fault(NamedTuple):
@@ -38,17 +35,19 @@ def rejections_of(faults: Sequence[Fault]) -> list[Rejection]:
 class Chunk(NamedTuple):
     batch: Batch
     offsets: Ints
+    arrivals: Floats
+    """For each event with no time, its record's timestamp; NaN for the others."""
     reached: Floats
     """How far in event time the partition had come at each event. It never falls."""
 
     def take(self, rows: slice) -> "Chunk":
-        return Chunk(self.batch.take(rows), self.offsets[rows], self.reached[rows])
+        columns = self.offsets[rows], self.arrivals[rows], self.reached[rows]
+        return Chunk(self.batch.take(rows), *columns)
 
 
 class _Sighting(NamedTuple):
     at: float
     end: int
-    clock: Clock
     events: int
 
 
@@ -58,8 +57,8 @@ class Partition:
     number: int
     done: int = -1
     """Every record before this offset has been handed over. -1 until the start is known."""
-    clock: Clock = field(default_factory=Clock)
-    """Of the events handed over."""
+    done_s: float = -math.inf
+    """How far in event time those records had reached."""
     first: int = 0
     end: int = 0
     """The offsets that the broker had at the last survey."""
@@ -79,26 +78,30 @@ class Partition:
         self.offset = self.done = done
         """The next record to read."""
         self.held = 0
-        self.reached = self.clock.now
-        self._read_clock = copy(self.clock)
+        self._order = ReadingOrder(self.done_s)
         self._chunks = deque[Chunk]()
         self._faults = deque[Fault]()
+
+    @property
+    def stream(self) -> str:
+        return f"{self.topic}/{self.number}"
+
+    @property
+    def reached(self) -> float:
+        """How far in event time it has been read."""
+        return self._order.reached
 
     def place(self) -> TopicPartition:
         return TopicPartition(self.topic, self.number, self.offset)
 
     def state(self) -> list[Any]:
-        return [self.done, self.clock.newest, self.clock.second]
+        return [self.done, self.done_s]
 
-    def add(self, batch: Batch, offsets: Ints, faults: Sequence[Fault]) -> None:
-        """Hold events, all of which have times, and give each its stamp."""
+    def add(self, batch: Batch, offsets: Ints, arrivals: Floats, faults: Sequence[Fault]) -> None:
+        """Hold events until they can be handed over."""
         if len(batch):
-            assert batch.time is not None
-            stamps = self._read_clock.stamp(batch.time)
-            reached = np.maximum.accumulate(np.minimum(stamps, self._read_clock.now))
-            np.maximum(reached, self.reached, out=reached)
-            self.reached = float(reached[-1])
-            self._chunks.append(Chunk(replace(batch, stamp=stamps), offsets, reached))
+            reached = self._order.follow(batch.time, arrivals)
+            self._chunks.append(Chunk(batch, offsets, arrivals, reached))
         self._faults.extend(faults)
         self.held += len(batch) + len(faults)
         self._events += len(batch)
@@ -121,9 +124,7 @@ class Partition:
         self.done = max(self.done, min(before, self.offset))
         while self._faults and self._faults[0].offset < self.done:
             faults.append(self._faults.popleft())
-        for chunk in chunks:
-            assert chunk.batch.time is not None
-            self.clock.see(chunk.batch.time)
+        self.done_s = float(chunks[-1].reached[-1]) if chunks else self.done_s
         self.held -= len(faults) + sum(len(chunk.offsets) for chunk in chunks)
         return chunks, faults
 
@@ -134,13 +135,13 @@ class Partition:
             # Silence during an outage says nothing about the producers.
             sightings.clear()
         self.seen_at, self.first, self.end = at, first, end
-        sightings.append(_Sighting(at, end, copy(self.clock), self._events))
-        while len(sightings) > 1 and sightings[1].at <= at - QUIET_S:
+        sightings.append(_Sighting(at, end, self._events))
+        while len(sightings) > 1 and sightings[1].at <= at - FRESH_S:
             sightings.popleft()
 
     def _settled(self) -> _Sighting | None:
-        """The newest sighting from at least `QUIET_S` before the last."""
-        old = self._sightings and self._sightings[0].at <= self.seen_at - QUIET_S
+        """The newest sighting from at least `FRESH_S` before the last."""
+        old = self._sightings and self._sightings[0].at <= self.seen_at - FRESH_S
         return self._sightings[0] if old else None
 
     @property
@@ -152,15 +153,9 @@ class Partition:
         only_junk = self.done > settled.end and self._events == settled.events and not self._chunks
         return self.absent or only_junk or (self.done >= self.end == settled.end and not self.held)
 
-    def settled_clock(self) -> Clock:
-        """The clock of those events handed over that have been on the broker for `QUIET_S`."""
-        if (settled := self._settled()) is None:
-            return Clock()
-        return self.clock if self.done <= settled.end else settled.clock
-
-    def clock_ahead(self) -> Clock:
-        """A clock that no event still to come is behind, other than by the usual lateness."""
-        if not self._chunks:
-            return self.clock
-        reached = min(float(self._chunks[0].reached[0]), self._read_clock.now)
-        return Clock(reached, reached) if self._read_clock.passed > -math.inf else self.clock
+    def standing(self, seen: bool) -> Standing:
+        """It is idle only if its leader was `seen` by the last survey."""
+        settled = self._settled()
+        passed = float(self._chunks[0].reached[0]) - LATENESS_S if self._chunks else -math.inf
+        fresh = settled is None or self.done > settled.end
+        return Standing(self.stream, seen and self.quiet, passed, fresh)

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 from confluent_kafka import Message
 
-from rocstream.arrays import Ints
+from rocstream.arrays import Floats, Ints
 from rocstream.batch import Decoded, Rejection
 from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.options import Settings
@@ -89,7 +89,7 @@ class EventReader:
             decoded = decoder.records(self._avro.read(values, headers))
         else:
             decoded = decoder.messages(values)
-        batch, _, rejections = self._dated(decoded, records)
+        (batch, _, rejections), arrivals = self._with_arrivals(decoded, records)
         rows, start = batch.row, 0
         assert rows is not None
         batch = replace(batch, row=None)
@@ -103,31 +103,31 @@ class EventReader:
                 for own in rejections[bad]
             ]
             faults.sort(key=itemgetter(0))
-            partition.add(batch.take(good), _offsets(part)[rows[good] - start], faults)
+            partition.add(
+                batch.take(good), _offsets(part)[rows[good] - start], arrivals[good], faults
+            )
             start += len(part)
 
-    def _dated(self, decoded: Decoded, records: Sequence[Message]) -> Decoded:
-        """An event with no time takes its record's, which is held to the wall clock likewise."""
+    def _with_arrivals(
+        self, decoded: Decoded, records: Sequence[Message]
+    ) -> tuple[Decoded, Floats]:
+        """Records' timestamps stand in for missing times, so they too must not lie ahead."""
         batch = decoded.batch
-        times = np.full(len(batch), np.nan) if batch.time is None else batch.time
-        if not (undated := np.isnan(times)).any():
-            return decoded
+        arrivals = np.full(len(batch), np.nan)
+        if not (undated := np.isnan(arrivals if batch.time is None else batch.time)).any():
+            return decoded, arrivals
         assert batch.row is not None
         stamps = map(Message.timestamp, map(records.__getitem__, batch.row[undated].tolist()))
         seconds, now = np.fromiter(map(itemgetter(1), stamps), np.float64) / 1000, time.time()
-        times = times.copy()
-        times[undated] = np.where(seconds < 0, now, seconds)
-        future = undated & (times > now + self._max_future_s)
+        arrivals[undated] = np.where(seconds < 0, now, seconds)
+        if not (future := arrivals > now + self._max_future_s).any():
+            return decoded, arrivals
         rejections = {rejection.row: rejection for rejection in decoded.rejections}
-        for row, ahead in zip(batch.row[future].tolist(), times[future].tolist(), strict=True):
+        for row, ahead in zip(batch.row[future].tolist(), arrivals[future].tolist(), strict=True):
             message = f"the record's {future_message(ahead, self._max_future_s)}"
             rejections[row] = Rejection(row, "future_time", message)
-        batch = replace(batch, time=times)
-        return Decoded(
-            batch.take(~future) if future.any() else batch,
-            decoded.read,
-            sorted(rejections.values()),
-        )
+        kept = Decoded(batch.take(~future), decoded.read, sorted(rejections.values()))
+        return kept, arrivals[~future]
 
 
 def _offsets(records: Sequence[Message]) -> Ints:

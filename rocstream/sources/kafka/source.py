@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from rocstream.batch import Batch, Decoded, Rejection
+from rocstream.batch import Batch, Decoded, Names, Rejection
 from rocstream.commands.options import Settings
-from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.streams import Recorded, Standing
 from rocstream.metrics import Sample
-from rocstream.pipeline.loop import Pipeline
-from rocstream.pipeline.source import Source
+from rocstream.pipeline.source import Delivery, Source
 from rocstream.sources.kafka.dead_letters import DeadLetters, Letter
 from rocstream.sources.kafka.partition import Chunk, Fault, rejections_of
 from rocstream.sources.kafka.reader import no_collections, where
@@ -42,64 +40,46 @@ class EventSource(Source):
         if settings.dead_letter_topic:
             self._letters = DeadLetters(self._reader.clients, settings.dead_letter_topic)
 
-    def pump(self, pipeline: Pipeline, timeout_s: float) -> bool:
+    def read(self, timeout_s: float) -> list[Delivery] | None:
         reader = self._reader
         if not self._events.problem:
             reader.steer()
         with no_collections():
             read = self._events.read(reader, timeout_s)
         if self._events.problem:
-            return False
+            return None
         lagging = reader.lagging()
         self.behind = sum(own.end - own.offset for own in lagging) > _BACKLOG_RECORDS
         until_s = min((partition.reached for partition in lagging), default=math.inf)
-        chunks, faults = [], []
+        chunks: list[tuple[str, Chunk]] = []
+        faults = []
         for partition in reader.partitions.values():
             if partition.offset > partition.done:
                 good, bad = partition.release(partition.end, until_s)
-                chunks += good
+                chunks += [(partition.stream, chunk) for chunk in good]
                 faults += bad
             if partition.offset > partition.end:
                 reader.surveyor.hurry()
-        self._take_faults(pipeline, faults)
-        if chunks:
-            batch = _merged(chunks)
-            pipeline.take(Decoded(batch, len(batch)), str)
-        return bool(read or chunks or faults)
+        deliveries = [*self._bad(faults), *([_merged(chunks)] if chunks else [])]
+        return deliveries if read or chunks or faults else None
 
-    def _take_faults(self, pipeline: Pipeline, faults: Sequence[Fault]) -> None:
+    def _bad(self, faults: Sequence[Fault]) -> list[Delivery]:
         bad = [fault for fault in faults if fault.rejection]
         self._tombstones += len(faults) - len(bad)
-        if bad:
-            decoded = rejected(rejections_of(bad), sum(fault.skipped for fault in bad))
-            pipeline.take(decoded, lambda row: where(bad[row].record))
         if self._letters:
             self._letters.add(map(Letter.of, bad))
+        if not bad:
+            return []
+        decoded = rejected(rejections_of(bad), sum(fault.skipped for fault in bad))
+        return [Delivery(decoded, None, where=lambda row: where(bad[row].record))]
 
-    def clocks(self) -> tuple[list[Clock], list[Clock]]:
-        """A quiet partition holds back only events newer than a producer could still be holding.
-
-        Otherwise a burst into a quiet topic would leave behind the partitions that it reaches last.
-        """
+    def standings(self) -> list[Standing]:
+        """Nothing passes while a topic is unknown, nor while the labels cannot be read."""
         reader = self._reader
-        partitions = reader.partitions.values()
-        if self._events.problem or len(reader.topics) > len(
-            {*reader.topic_ids, *reader.survey.missing}
-        ):
-            return [Clock()], []
-        if self._label_topic in reader.survey.missing:
-            return [Clock()], []  # no prediction may expire for want of labels that cannot be read
-        active, idle = [], []
-        for own in partitions:
-            if own.quiet and reader.seen(own):
-                idle.append(own.clock)
-            else:
-                active.append(own.clock_ahead())
-        if idle:
-            active.append(
-                max((own.settled_clock() for own in partitions), key=attrgetter("passed"))
-            )
-        return active, idle
+        unknown = len(reader.topics) > len({*reader.topic_ids, *reader.survey.missing})
+        if self._events.problem or unknown or self._label_topic in reader.survey.missing:
+            return [Standing("")]
+        return [it.standing(reader.seen(it)) for it in reader.partitions.values()]
 
     def position(self) -> Any:
         letters = self._letters.state() if self._letters else None
@@ -134,9 +114,15 @@ def rejected(rejections: Sequence[Rejection], events: int) -> Decoded:
     return Decoded(Batch(np.empty((1, 0)), np.empty(0, np.int16)), events, rejections)
 
 
-def _merged(chunks: Sequence[Chunk]) -> Batch:
-    batch = Batch.concatenate([chunk.batch for chunk in chunks])
-    reached = np.concatenate([chunk.reached for chunk in chunks])
+def _merged(chunks: Sequence[tuple[str, Chunk]]) -> Delivery:
+    """The chunks of several streams, in the order of event time."""
+    streams, parts = zip(*chunks, strict=True)
+    batch = Batch.concatenate([part.batch for part in parts])
+    codes, names = Names.of(streams)
+    codes = codes.repeat([len(part.batch) for part in parts])
+    arrivals = np.concatenate([part.arrivals for part in parts])
+    reached = np.concatenate([part.reached for part in parts])
     if (reached[1:] < reached[:-1]).any():
-        return batch.take(reached.argsort(kind="stable"))
-    return batch
+        order = reached.argsort(kind="stable")
+        batch, codes, arrivals = batch.take(order), codes[order], arrivals[order]
+    return Delivery(Decoded(batch, len(batch)), Names(codes, names), Recorded(arrivals))

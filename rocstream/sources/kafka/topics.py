@@ -7,7 +7,6 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from rocstream.commands.options import Settings
-from rocstream.eventtime.clock import Clock
 from rocstream.pipeline.store import StateError
 from rocstream.sources.kafka.clients import Clients, finish_soon
 from rocstream.sources.kafka.partition import Partition
@@ -137,8 +136,8 @@ class WholeTopics(Reader):
                 )
         self._cluster, self.topic_ids = position["cluster"], position["ids"]
         self.lost.update(position["lost"])
-        for name, number, done, *clock in position["partitions"]:
-            self.partitions[name, number] = Partition(name, number, done, Clock(*clock))
+        for name, number, done, *_, done_s in position["partitions"]:
+            self.partitions[name, number] = Partition(name, number, done, done_s)
 
     def commit(self) -> None:
         """Send the offsets to the group, without waiting. Nothing is ever read back from there."""

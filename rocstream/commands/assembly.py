@@ -1,0 +1,49 @@
+"""Making a pipeline, and its parts, from the settings."""
+
+import math
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rocstream.commands.fields import event_fields, label_fields
+from rocstream.commands.options import DEFAULT_LABEL_WAIT, Settings
+from rocstream.eventtime.times import duration_s
+from rocstream.monitor.engine import Engine
+from rocstream.monitor.reference import Reference
+from rocstream.monitor.settings import MonitorSettings
+from rocstream.pipeline.joining import Joining, JoinSettings
+from rocstream.pipeline.loop import Pipeline
+from rocstream.pipeline.source import Source
+from rocstream.sources.files import IteratorSource, file_source
+
+
+def file_sources(settings: Settings, live: bool, by_time: bool) -> list[IteratorSource]:
+    """The sources of ``--labels`` and of FILE."""
+    inputs = (
+        ("labels", settings.labels, label_fields(settings, live)),
+        ("events", settings.file, event_fields(settings, live)),
+    )
+    return [file_source(name, path, fields, live, by_time) for name, path, fields in inputs if path]
+
+
+def assemble(
+    settings: Settings,
+    monitoring: MonitorSettings,
+    sources: Sequence[Source],
+    reference: Reference | None,
+    db: sqlite3.Connection,
+    live: bool,
+) -> Pipeline:
+    """The join keeps its rows in `db`."""
+    monitoring = replace(monitoring, paired=not settings.summary_topic, in_order=not settings.kafka)
+    joining = None
+    if settings.id:
+        join = JoinSettings(
+            wait_s=settings.label_wait or (duration_s(DEFAULT_LABEL_WAIT) if live else math.inf),
+            no_label_is_negative=settings.no_label_is_negative,
+            max_bytes=settings.max_pending_mb * 10**6,
+            backlog_is_known=bool(not live or settings.kafka or settings.labels),
+            needs_both_sides=bool(settings.labels),
+        )
+        joining = Joining(join, db)
+    return Pipeline(Engine(monitoring, settings.layout(), reference), sources, joining)
