@@ -50,6 +50,9 @@ class Joining:
         self._judge_delays()
 
     def take(self, batch: Batch) -> list[Batch]:
+        if self._hold_s and batch.time is not None and batch.stamp is not None:
+            # A live sender's order means little, so a late event keeps its time while it can match.
+            batch = replace(batch, stamp=np.minimum(batch.stamp, batch.time))
         predictions, pairs = self._join.push(batch, self._expired)
         if len(pairs):
             self._judge_delays()

@@ -202,7 +202,7 @@ def test_a_second_process_is_refused(tmp_path, saved):
         ("state.db", lambda data: b""),
         ("state.db", lambda data: data[: len(data) // 2]),
         ("state.db", lambda data: b"garbage" * 1000),
-        ("state.db", lambda data: data.replace(b"timeline", b"tameline")),
+        ("state.db", lambda data: data.replace(b"periods", b"pariods")),
         ("inbox.db", lambda data: b"garbage" * 1000),
     ],
 )
