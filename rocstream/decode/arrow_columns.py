@@ -4,8 +4,8 @@ Arrays cross to numpy through their buffers, because pyarrow's own conversions i
 wherever it is installed, which takes longer than reading a small file.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,28 +14,44 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rocstream.arrays import Bools, Floats, Ints
-from rocstream.decode.columns import Codes, ListColumn, Texts
+from rocstream.decode.columns import Bytes, Codes, Instants, Texts
+from rocstream.decode.list_columns import ListColumn
+from rocstream.scores.containers import widen
+from rocstream.scores.labels import MAX_CLASSES
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_VIEWS = tuple(_UNVIEWED)
 
 
 class ArrowColumn:
+    """A `Column` and a `Node` of any Arrow array."""
+
     def __init__(self, array: Any) -> None:
         if isinstance(array, pa.ExtensionArray) and not isinstance(array, pa.UuidArray):
             array = array.storage
-        self.array = array.cast(pa.large_string()) if array.type == pa.string_view() else array
+        self.array = array.cast(_UNVIEWED[array.type]) if array.type in _VIEWS else array
+
+    def objects(self) -> list[Any]:
+        values: list[Any] = self.array.to_pylist(maps_as_pydicts="lossy")
+        return values
+
+    @cached_property
+    def _parsed(self) -> ListColumn:
+        """The way into text, which may hold JSON."""
+        return ListColumn(self.objects())
 
     def __len__(self) -> int:
         return len(self.array)
 
     def take(self, rows: Ints) -> "ArrowColumn":
-        return ArrowColumn(self.array.take(from_numpy(rows)))
+        return ArrowColumn(self.array.take(from_numpy(rows, rows >= 0)))
 
     def distinct(self) -> tuple[Codes, list[Any]]:
         array = self.array
         if pa.types.is_nested(array.type) or isinstance(array, pa.ExtensionArray):
-            return ListColumn(array.to_pylist(maps_as_pydicts="lossy")).distinct()
+            return self._parsed.distinct()
         if pa.types.is_null(array.type):
             return np.zeros(len(array), np.int32), [None]
         if array.type == pa.string() and (characters := self._single_characters()):
@@ -72,18 +88,25 @@ class ArrowColumn:
             return ArrowColumn(array.dictionary_decode()).numbers()
         if is_text(kind) or pa.types.is_decimal(kind):
             return _parse_numbers(array if is_text(kind) else array.cast(pa.string()))
+        if pa.types.is_float16(kind):
+            return np.where(_valid(array), widen(to_numpy(array, np.float16)), np.nan)
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             return _floats(array.cast(pa.float64(), safe=False))
         return np.full(len(array), np.nan)
 
-    def instants(self) -> Floats | None:
-        if pa.types.is_date(self.array.type):
-            return ArrowColumn(self.array.cast(pa.timestamp("s"))).instants()
-        if not pa.types.is_timestamp(self.array.type):
+    def instants(self) -> Instants | None:
+        array, kind = self.array, self.array.type
+        if pa.types.is_dictionary(kind) and pa.types.is_temporal(kind.value_type):
+            return ArrowColumn(array.dictionary_decode()).instants()
+        if pa.types.is_date(kind):
+            return ArrowColumn(array.cast(pa.timestamp("s"))).instants()
+        if not pa.types.is_timestamp(kind):
             return None
-        ticks, unit = to_numpy(self.array, np.int64), self.array.type.unit
-        seconds = ticks // 1000 / 1e6 if unit == "ns" else ticks / _PER_SECOND[unit]
-        return np.where(_valid(self.array), seconds, np.nan) if self.array.null_count else seconds
+        ticks = to_numpy(array, np.int64)
+        seconds = ticks // 1000 / 1e6 if kind.unit == "ns" else ticks / _PER_SECOND[kind.unit]
+        if array.null_count:
+            seconds[~_valid(array)] = np.nan
+        return Instants(seconds, local=kind.tz is None)
 
     def integers(self) -> Ints | None:
         kind = self.array.type
@@ -91,6 +114,17 @@ class ArrowColumn:
             return None
         integers = to_numpy(self.array.cast(pa.int64(), safe=False), np.int64)
         return None if pa.types.is_uint64(kind) and integers.min() < 0 else integers
+
+    def bits(self) -> Bytes | None:
+        array, kind = self.array, self.array.type
+        if array.null_count:
+            return None
+        if pa.types.is_boolean(kind):
+            return _unpacked(array.buffers()[1], array)
+        if not pa.types.is_integer(kind):
+            return None
+        integers = to_numpy(array, f"u{kind.byte_width}")
+        return integers.astype(np.uint8) if integers.max(initial=0) <= 1 else None
 
     def texts(self) -> Texts | None:
         array = self.array
@@ -107,35 +141,62 @@ class ArrowColumn:
 
     def members(self, keys: Sequence[str]) -> Floats:
         if pa.types.is_map(self.array.type):
-            rows, places, items = self._entries(keys)
+            rows, places, items = self._map_entries(keys)
             numbers = np.full((len(self), len(keys) + 1), np.nan)
             numbers[rows, places] = ArrowColumn(items).numbers()
             return numbers[:, :-1]
+        if is_spark_vector(self.array.type):
+            return ArrowColumn(_dense(self.array)).members(keys)
+        if pa.types.is_struct(self.array.type):
+            children = (self.child(key) or ArrowColumn(pa.nulls(len(self))) for key in keys)
+            return np.stack([child.numbers() for child in children], axis=1)
         if not is_list(self.array.type):
-            return np.stack([self.child(key).numbers() for key in keys], axis=1)
+            return self._parsed.members(keys)
         rows = (self._list_lengths() == len(keys)).nonzero()[0]
         lists = self.array if len(rows) == len(self) else self.take(rows).array
         numbers = np.full((len(self), len(keys)), np.nan)
         numbers[rows] = ArrowColumn(lists.flatten()).numbers().reshape(-1, len(keys))
         return numbers
 
-    def child(self, key: str) -> "ArrowColumn":
-        """What each struct or map holds under a key, or each list at an index."""
-        array, kind = self.array, self.array.type
-        if pa.types.is_struct(kind) and key in kind.names:
-            return ArrowColumn(array.flatten()[kind.names.index(key)])
+    def known_keys(self) -> Collection[str]:
+        kind = self.array.type
         if pa.types.is_map(kind):
-            rows, places, items = self._entries([key])
+            return [*map(str, self.array.keys.unique().to_pylist())]
+        if pa.types.is_struct(kind):
+            return [*kind.names]
+        return () if is_list(kind) else self._parsed.known_keys()
+
+    def child(self, key: str) -> "ArrowColumn | ListColumn | None":
+        array, kind = self.array, self.array.type
+        if is_spark_vector(kind) and key.isdecimal():
+            return ArrowColumn(_dense(array)).child(key)
+        if pa.types.is_struct(kind):
+            return (
+                ArrowColumn(array.flatten()[kind.names.index(key)]) if key in kind.names else None
+            )
+        if pa.types.is_map(kind):
+            rows, places, items = self._map_entries([key])
             entry = np.full(len(self), -1)
             entry[rows[places == 0]] = (places == 0).nonzero()[0]
-            return ArrowColumn(items.take(from_numpy(entry, entry >= 0)))
+            return ArrowColumn(items).take(entry)
         if is_list(kind) and key.isdecimal():
-            lengths = self._list_lengths()
-            places = lengths.cumsum() - lengths + int(key)
-            return ArrowColumn(array.flatten().take(from_numpy(places, lengths > int(key))))
-        return ArrowColumn(pa.nulls(len(array)))
+            lengths, index = self._list_lengths(), min(int(key), 2**31)
+            places = np.where(lengths > index, lengths.cumsum() - lengths + index, -1)
+            return ArrowColumn(array.flatten()).take(places)
+        return self._parsed.child(key)
 
-    def _entries(self, keys: Sequence[str]) -> tuple[Ints, Ints, Any]:
+    def entries(self) -> "tuple[Ints, ArrowColumn | ListColumn]":
+        if not is_list(self.array.type):
+            return self._parsed.entries()
+        counts = np.where(_valid(self.array), self._list_lengths(), -1)
+        return counts, ArrowColumn(self.array.flatten())
+
+    def unwrapped(self) -> "ArrowColumn | ListColumn":
+        if not is_list(self.array.type) or not (single := self._list_lengths() == 1).any():
+            return self
+        return ArrowColumn(self.array.flatten()) if single.all() else self._parsed.unwrapped()
+
+    def _map_entries(self, keys: Sequence[str]) -> tuple[Ints, Ints, Any]:
         """For each entry of the maps: its row, its key's place in `keys` or -1, and its value."""
         edges = to_numpy(self.array.offsets, np.int32)
         used = slice(int(edges[0]), int(edges[-1]))
@@ -158,23 +219,47 @@ def is_text(kind: Any) -> bool:
     return bool(kind in (pa.string(), pa.large_string()))
 
 
-def _parse_numbers(texts: Any) -> Floats:
-    """One bad value fails a whole cast, so ever slower tests are tried for leaving such out."""
-    with suppress(pa.ArrowInvalid):
-        return _floats(texts.cast(pa.float64()))
-    texts = pc.ascii_trim_whitespace(texts)
+def is_spark_vector(kind: Any) -> bool:
+    return bool(pa.types.is_struct(kind) and kind.names == ["type", "size", "indices", "values"])
 
-    def parse_where(plain: Any) -> Floats:
+
+def _dense(vectors: Any) -> Any:
+    """MLlib's vectors as lists. A sparse one stores only the entries that are not zero."""
+    _, _, indices, values = vectors.flatten()
+    if indices.null_count == len(vectors):
+        return values
+
+    def entries(vector: Any) -> Any:
+        if vector is None or vector["type"] != 0:
+            return vector and vector["values"]
+        stored = dict(zip(vector["indices"] or (), vector["values"] or (), strict=False))
+        return [stored.get(at, 0.0) for at in range(min(vector["size"] or 0, MAX_CLASSES + 1))]
+
+    return pa.array([*map(entries, vectors.to_pylist())], values.type)
+
+
+def _parse_numbers(texts: Any) -> Floats:
+    try:
+        return _floats(texts.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        # One value that is no number fails the whole cast.
+        texts = pc.ascii_trim_whitespace(texts)
+        plain = pc.match_substring_regex(texts, _NUMBER)
         return _floats(
             pc.if_else(plain, texts, pa.nulls(len(texts), texts.type)).cast(pa.float64())
         )
 
-    data, starts, lengths = ArrowColumn(texts).slices()
-    last = np.append(data, np.uint8(0))[starts + lengths - 1]
-    ends_in_digit = bitmap((lengths > 0) & (last - np.uint8(ord("0")) < 10))
-    with suppress(pa.ArrowInvalid):
-        return parse_where(pa.Array.from_buffers(pa.bool_(), len(texts), [None, ends_in_digit]))
-    return parse_where(pc.match_substring_regex(texts, _NUMBER))
+
+def cast_times(cells: Bytes, nanoseconds: bool, zoned: bool) -> Instants | None:
+    """The times in rows of ISO 8601 text, or None if any is written otherwise."""
+    offsets = np.arange(len(cells) + 1) * cells.shape[1]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(cells)]
+    texts = pa.Array.from_buffers(pa.large_string(), len(cells), buffers)
+    try:
+        times = texts.cast(pa.timestamp("ns" if nanoseconds else "us", "UTC" if zoned else None))
+    except pa.ArrowInvalid:
+        return None
+    return ArrowColumn(times).instants()
 
 
 def _floats(array: Any) -> Floats:
@@ -199,4 +284,13 @@ def bitmap(valid: Bools) -> Any:
 
 
 def _valid(array: Any) -> Bools:
-    return to_numpy(array.is_valid().cast(pa.uint8()), np.bool_)
+    if not array.null_count:
+        return np.ones(len(array), dtype=bool)
+    return _unpacked(array.buffers()[0], array).view(np.bool_)
+
+
+def _unpacked(bitmap: Any, array: Any) -> Bytes:
+    """A byte for each of the bits that belong to an array."""
+    bits = np.frombuffer(bitmap or b"", np.uint8)[array.offset // 8 :]
+    start = array.offset % 8
+    return np.unpackbits(bits, count=start + len(array), bitorder="little")[start:]

@@ -1,12 +1,6 @@
-"""Raw columns: what every format offers to the checks, and the form that parsed objects take."""
+"""Raw columns: what every format offers to the checks."""
 
-import itertools
-import math
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
-from operator import itemgetter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +13,7 @@ from rocstream.decode.fields import Fields
 
 Codes = NDArray[np.int32]
 Bytes = NDArray[np.uint8]
+RowErrors = dict[int, ValueError]
 
 FEW = 48
 """Under this many values, a Python loop beats the fixed cost of array operations."""
@@ -41,12 +36,33 @@ class Texts(NamedTuple):
                 yield every_row[rows], slices[self.starts[rows]].view(np.uint8).reshape(-1, length)
 
 
+class Instants(NamedTuple):
+    """Seconds since 1970, with NaN for a missing time."""
+
+    seconds: Floats
+    local: bool
+    """Whether they name no zone, and so were counted as if they were UTC."""
+
+
+class Node(Protocol):
+    """A value for each of some messages, which a dotted name can reach into."""
+
+    def __len__(self) -> int: ...
+
+    def known_keys(self) -> Collection[str]:
+        """The keys that any of the values has."""
+
+    def child(self, key: str) -> Any:
+        """The node of what each value holds under a key or at an index, or None if none has it."""
+
+
 class Column(Protocol):
     """Unchecked values, with quick routes for the plain ones. `distinct` serves for the rest."""
 
     def __len__(self) -> int: ...
 
-    def take(self, rows: Ints) -> "Column": ...
+    def take(self, rows: Ints) -> "Column":
+        """The values at these rows, and a missing value for each -1."""
 
     def distinct(self) -> tuple[Codes, list[Any]]:
         """Codes into a list of Python values, which may repeat. A missing value is None."""
@@ -54,11 +70,14 @@ class Column(Protocol):
     def numbers(self) -> Floats:
         """A new array, with NaN wherever the value is not plainly a number."""
 
-    def instants(self) -> Floats | None:
-        """Epoch seconds, if the column has a type of its own for times."""
+    def instants(self) -> Instants | None:
+        """The times, if the column has a type of its own for times."""
 
     def integers(self) -> Ints | None:
         """The values, if all are integers."""
+
+    def bits(self) -> Bytes | None:
+        """The values, if each is 0, 1 or a boolean."""
 
     def texts(self) -> Texts | None:
         """The values, if they are text; any other, and perhaps an unusual one, has length 0."""
@@ -74,9 +93,13 @@ class RawEvents(NamedTuple):
     columns: dict[str, Column]
     """By the names in `Fields`."""
     unreadable: Sequence[Rejection] = ()
-    """Events that could not be split. They keep their place, with every value missing."""
+    """Events that could not be split. They keep their place, whatever the columns hold there."""
     source: Callable[[int], Any] | None = None
-    """The whole event at a row, where events may differ in their fields."""
+    """The whole message that holds the event at a row, for explaining what is wrong with it."""
+    origins: Ints | None = None
+    """Where messages may hold several events or none: the place of each event's message."""
+    positions: Ints | None = None
+    """Each event's place within its message, where ``*`` has made several."""
 
 
 def batch_events(fields: Fields) -> int:
@@ -84,139 +107,51 @@ def batch_events(fields: Fields) -> int:
     return min(100_000, 4_000_000 // fields.score_rows)
 
 
-class ListColumn:
-    """A column of Python objects."""
+class RepeatedColumn:
+    """A value of each message, for each of that message's events. No value is copied."""
 
-    def __init__(self, values: list[Any]) -> None:
-        self.values = values
+    def __init__(self, column: Column, origins: Ints) -> None:
+        self._column, self._origins = column, origins
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self._origins)
 
-    def take(self, rows: Ints) -> "ListColumn":
-        return ListColumn([self.values[row] for row in rows.tolist()])
+    def take(self, rows: Ints) -> "RepeatedColumn":
+        used, origins = np.unique(np.append(self._origins, -1)[rows], return_inverse=True)
+        return RepeatedColumn(self._column.take(used), origins)
 
     def distinct(self) -> tuple[Codes, list[Any]]:
-        values = self.values
-        if len(values) < 2:
-            return np.zeros(len(values), np.int32), values
-        first = values[0]
-        alike = type(first) is str and first == values[1] == values[-1]
-        if alike and values.count(first) == len(values):
-            return np.zeros(len(values), np.int32), [first]
-        try:
-            codes, found = _code(values)
-        except TypeError:
-            codes, _ = _code([id(v) if isinstance(v, list | dict) else repr(v) for v in values])
-        else:
-            # True equals 1 in Python, but is another name.
-            if not {0, 1} & {*found} or not _mixes_booleans(values):
-                return codes, found
-            codes, _ = _code([repr(value) for value in values])
-        return codes, [values[row] for row in np.unique(codes, return_index=True)[1].tolist()]
+        codes, values = self._column.distinct()
+        return codes[self._origins], values
 
     def numbers(self) -> Floats:
-        if self._all_numbers is None:
-            return self._packed("d", [v if type(v) is float else _float(v) for v in self.values])
-        return self._all_numbers.copy()
+        return self._column.numbers()[self._origins]
 
-    @cached_property
-    def _all_numbers(self) -> Floats | None:
-        try:
-            return self._packed("d", self.values)
-        except (struct.error, OverflowError):
-            return None
-
-    def instants(self) -> None:
-        return None
+    def instants(self) -> Instants | None:
+        found = self._column.instants()
+        return found and found._replace(seconds=found.seconds[self._origins])
 
     def integers(self) -> Ints | None:
-        try:
-            integers = self._packed("q", self.values)
-        except (struct.error, OverflowError):
-            return None
-        return None if bool in map(type, self.values) else integers
-
-    def texts(self) -> Texts | None:
-        try:
-            joined = "\0".join(self.values)
-        except TypeError:
-            if self._all_numbers is not None or str not in map(type, self.values):
-                return None
-            joined = "\0".join([value if type(value) is str else "" for value in self.values])
-        data = np.frombuffer(joined.encode(errors="surrogatepass") + b"\0", np.uint8)
-        ends = (data == 0).nonzero()[0]
-        if len(ends) != len(self):
-            return ListColumn([v if "\0" not in str(v) else "" for v in self.values]).texts()
-        lengths = np.diff(ends, prepend=-1) - 1
-        return Texts(data, ends - lengths, lengths)
+        integers = self._column.integers()
+        return None if integers is None else integers[self._origins]
 
     def bits(self) -> Bytes | None:
-        """The values, if each is 0, 1 or a boolean."""
-        try:
-            bits = np.frombuffer(bytearray(self.values), np.uint8)
-        except (TypeError, ValueError):
-            return None
-        return bits if bits.max(initial=0) <= 1 else None
+        bits = self._column.bits()
+        return None if bits is None else bits[self._origins]
+
+    def texts(self) -> Texts | None:
+        texts = self._column.texts()
+        return texts and Texts(
+            texts.data, texts.starts[self._origins], texts.lengths[self._origins]
+        )
 
     def members(self, keys: Sequence[str]) -> Floats:
-        pick, blank = itemgetter(*keys), [math.nan] * len(keys)
-        flat: list[Any] = []
-        for value in self.values:
-            try:
-                flat += value if type(value) is list and len(value) == len(keys) else pick(value)
-            except (TypeError, KeyError):
-                flat += blank
-        return ListColumn(flat).numbers().reshape(len(self), len(keys))
-
-    def child(self, key: str) -> "ListColumn":
-        """What each object holds under a key, or each list at an index."""
-        index = int(key) if key.isdecimal() else None
-        for kind, place in ((dict, key), (list, index)):
-            if place is not None and {*map(type, self.values)} == {kind}:
-                try:
-                    return ListColumn([value[place] for value in self.values])
-                except LookupError:
-                    break
-        return ListColumn([_member(value, key, index) for value in self.values])
-
-    @staticmethod
-    def _packed(kind: str, values: list[Any]) -> NDArray[Any]:
-        """Packing is three times as fast as numpy's own conversion of a list."""
-        return np.frombuffer(struct.Struct(f"{len(values)}{kind}").pack(*values), kind).copy()
-
-
-def _code(keys: Sequence[Hashable]) -> tuple[Codes, list[Any]]:
-    places: dict[Hashable, int] = defaultdict(itertools.count().__next__)
-    codes = itemgetter(*keys)(places)
-    if len(places) <= 256:
-        return np.frombuffer(bytearray(codes), np.uint8).astype(np.int32), [*places]
-    return np.frombuffer(struct.pack(f"{len(codes)}i", *codes), np.int32), [*places]
-
-
-def _mixes_booleans(values: list[Any]) -> bool:
-    kinds = {*map(type, values)}
-    return bool in kinds and len(kinds - {str, type(None)}) > 1
-
-
-def _float(value: Any) -> float:
-    try:
-        return math.nan if value is None else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _member(value: Any, key: str, index: int | None) -> Any:
-    if isinstance(value, dict):
-        return value.get(key)
-    if isinstance(value, list) and index is not None and index < len(value):
-        return value[index]
-    return None
+        return self._column.members(keys)[self._origins]
 
 
 def each_distinct(
     column: Column, rule: Callable[[Any], Any], fill: Any
-) -> tuple[Codes, list[Any], dict[int, ValueError]]:
+) -> tuple[Codes, list[Any], RowErrors]:
     """Apply a rule once to each distinct value: codes, results, and the error of each bad row.
 
     A value that the rule refuses with ValueError has the result `fill`.
@@ -231,18 +166,22 @@ def each_distinct(
         except ValueError as error:
             results.append(fill)
             errors[code] = error.with_traceback(None)
+    return codes, results, errors_by_row(codes, errors, len(values))
+
+
+def errors_by_row(codes: Codes, errors: dict[int, ValueError], distinct: int) -> RowErrors:
+    """From the error of each refused code, among so many distinct ones, to that of each row."""
     if not errors:
-        return codes, results, errors
-    refused = np.zeros(len(values), dtype=bool)
+        return {}
+    refused = np.zeros(distinct, dtype=bool)
     refused[[*errors]] = True
     rows = refused[codes].nonzero()[0]
-    found = map(errors.__getitem__, codes[rows].tolist())
-    return codes, results, dict(zip(rows.tolist(), found, strict=True))
+    return dict(zip(rows.tolist(), map(errors.__getitem__, codes[rows].tolist()), strict=True))
 
 
 def fill_in(
     results: NDArray[Any], rows: Ints, column: Column, rule: Callable[[Any], Any], fill: Any
-) -> dict[int, ValueError]:
+) -> RowErrors:
     """Apply a rule at the rows that a quick route left, and return the error of each bad row."""
     if not len(rows):
         return {}

@@ -66,6 +66,8 @@ class NumberColumn(ArrowColumn):
             for each in groups:
                 ungrouped = pc.replace_substring(ungrouped, each, "")
             texts = pc.if_else(grouped, ungrouped, texts)
+        if _held(texts, "%"):
+            texts = pc.replace_substring_regex(texts, r"[\s\x{a0}\x{202f}]*%\s*$", "e-2")
         if mark == ",":
             valid, offsets, data = texts.buffers()
             data = pa.py_buffer(bytes(data or b"").replace(b",", b"."))

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -13,14 +13,16 @@ import pyarrow.csv as arrow_csv
 
 from rocstream.batch import Rejection
 from rocstream.decode.arrow_columns import ArrowColumn, from_numpy
-from rocstream.decode.columns import Column, RawEvents
+from rocstream.decode.columns import RawEvents
 from rocstream.decode.decimals import DecimalMark, NumberColumn
 from rocstream.decode.errors import MAX_EVENT_BYTES, InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.framing import too_large, whole_lines
-from rocstream.decode.headers import fold, match_fields, wanted
-from rocstream.decode.quotes import whole_rows
-from rocstream.decode.values import show
+from rocstream.decode.headers import match_fields
+from rocstream.decode.paths import splits
+from rocstream.decode.quotes import QUOTED_CELL, whole_rows
+from rocstream.decode.tables import SAMPLE_ROWS, column_events, stored_names
+from rocstream.decode.values import fold, show
 
 _DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50
@@ -34,23 +36,27 @@ class _Header(NamedTuple):
 
 
 class DelimitedTable:
-    """Delimited text, read as far as its header. `fields` has its names as the header has them."""
+    """Delimited text, read as far as its header. `fields` has been matched to that."""
 
-    def __init__(self, chunks: Iterable[bytes], fields: Fields) -> None:
-        # CRLF becomes a line end and an empty line, which is no row.
-        blocks = whole_lines(chunk.replace(b"\r", b"\n") for chunk in chunks)
+    def __init__(
+        self, chunks: Iterable[bytes], fields: Fields, constants: Mapping[str, object]
+    ) -> None:
+        blocks = whole_lines(_with_line_feeds(chunks))
         header, rest = _find_header(blocks, fields)
-        self.fields = match_fields(fields, [name for name in header.names if name])
-        self._blocks = chain([rest], blocks)
+        found = [name for name in header.names if name]
+        self.fields = fields = match_fields(
+            fields,
+            found + [name for name in constants if name not in found],
+            found.__contains__,
+            lambda: _first_rows(header, rest),
+        )
+        self._blocks, self._constants = chain([rest], blocks), constants
         self._names, self._delimiter = header.names, header.delimiter
-        self._places = {
-            name: str(header.names.index(name))
-            for name in wanted(self.fields)
-            if name in header.names
-        }
+        self._places = {name: str(header.names.index(name)) for name in stored_names(found, fields)}
         self._width_is_sure = False
         self._decimal = DecimalMark(fields.decimal, header.delimiter)
-        self._numeric = [n for n in self._places if n in (*self.fields.scores, self.fields.weight)]
+        numeric = {*map(fields.spelled, (*fields.scores, fields.weight or ""))}
+        self._numeric = [name for name in self._places if name in numeric]
 
     def batches(self) -> Iterator[RawEvents]:
         for block in whole_rows(self._blocks, self._delimiter.encode()):
@@ -66,8 +72,9 @@ class DelimitedTable:
             block = block.decode(errors="replace").encode()
         table, ragged = self._parse(block)
         if self._may_have_empty_rows(table, ragged):
-            empty = rb'(?m)^(?:[ \t%b]|"")*(?:\n|\Z)' % self._delimiter.encode()
-            if not (block := re.sub(empty, b"", block)):
+            empty = rb'(?m)^(?:[ \t\r%b]|"")*+(?:\n|\Z)|(?<![^%b\n])(%b)'
+            empty %= (*[self._delimiter.encode()] * 2, QUOTED_CELL)
+            if not (block := re.sub(empty, rb"\1", block)):
                 return RawEvents(0, {})
             table, ragged = self._parse(block)
         if not self._width_is_sure and not len(table) and self._fit_trailing_delimiter(ragged):
@@ -81,13 +88,13 @@ class DelimitedTable:
             places = from_numpy(whole.cumsum() - 1, whole)
             arrays = {name: array.take(places) for name, array in arrays.items()}
         self._decimal.learn([arrays[name] for name in self._numeric])
-        columns: dict[str, Column] = {
+        columns = {
             name: NumberColumn(array, self._decimal.mark)
-            if name in self._numeric or name == self.fields.time
+            if name in self._numeric or name == self.fields.spelled(self.fields.time)
             else ArrowColumn(array)
             for name, array in arrays.items()
         }
-        return RawEvents(size, columns, [*map(_ragged, ragged)])
+        return column_events(columns, size, self.fields, self._constants, [*map(_ragged, ragged)])
 
     def _parse(self, block: bytes) -> tuple[Any, list[Any]]:
         ragged: list[Any] = []
@@ -134,6 +141,22 @@ class DelimitedTable:
         return all(column.null_count for column in table.columns)
 
 
+def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Only where the first line ends in a lone carriage return are those changed to line feeds."""
+    returns_end_lines = None
+    for chunk in chunks:
+        if returns_end_lines is None and (end := re.search(rb"\r?\n|\r", chunk)):
+            returns_end_lines = end[0] == b"\r"
+        yield chunk.replace(b"\r", b"\n") if returns_end_lines else chunk
+
+
+def _first_rows(header: _Header, block: bytes) -> list[Any]:
+    lines = block[: 1 << 18].decode(errors="replace").splitlines()[: SAMPLE_ROWS + 1]
+    rows = (_cells(line, header.delimiter) for line in lines)
+    whole = (row for row in rows if len(row) == len(header.names))
+    return [{n: cell or None for n, cell in zip(header.names, row, strict=True)} for row in whole]
+
+
 def _one_array(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
@@ -149,13 +172,13 @@ def _ragged(row: Any) -> Rejection:
 
 def _find_header(blocks: Iterator[bytes | None], fields: Fields) -> tuple[_Header, bytes]:
     """The line that names the most wanted fields, and what follows it in its block."""
-    names = {fold(name) for name in (*wanted(fields), *fields.classes)}
+    names = {fold(head) for name in (*fields.names, *fields.classes) for head, _ in splits(name)}
     best, rest, seen = _Header(0, [], ","), b"", 0
     for block in blocks:
         if block is None:
             raise InputError(f"the header is longer than {MAX_EVENT_BYTES >> 20} MiB")
         rest += block
-        for line in islice(re.finditer(rb"[^\n]+", block), MAX_TITLE_LINES - seen):
+        for line in islice(re.finditer(rb"[^\r\n]+", block), MAX_TITLE_LINES - seen):
             seen += 1
             for delimiter in _DELIMITERS:
                 cells = _cells(line[0].decode(errors="replace"), delimiter)
@@ -167,7 +190,7 @@ def _find_header(blocks: Iterator[bytes | None], fields: Fields) -> tuple[_Heade
         if seen == MAX_TITLE_LINES or len(rest) > MAX_EVENT_BYTES:
             break
         with suppress(InputError):
-            match_fields(fields, best.names)
+            match_fields(fields, best.names, lambda _: True)
             break
     if not best.names:
         raise InputError("the input is empty")

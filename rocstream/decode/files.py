@@ -2,78 +2,99 @@
 
 import gzip
 import io
+import lzma
 import re
 import select
 import shutil
 import tempfile
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol
 
 from rocstream.batch import Decoded
-from rocstream.decode.checks import Checker
 from rocstream.decode.columns import RawEvents, batch_events
-from rocstream.decode.documents import Blocks, JsonEvents, value_texts
+from rocstream.decode.documents import Blocks, JsonEvents
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.framing import SPREAD_OBJECT, whole_lines
+from rocstream.decode.framing import SPREAD_OBJECT, in_pieces, value_texts, whole_lines
 from rocstream.decode.objects import BOM
-from rocstream.decode.timestamps import (
-    DAY_AND_MONTH,
-    TimeReader,
-    either_order_message,
-    refuse_numbered_dates,
-)
+from rocstream.decode.sequences import InOrderChecker
+from rocstream.decode.texts import Utf8Text
+from rocstream.decode.values import REPLACEMENT
 
 _CHUNK_BYTES = 1 << 20
-_JSON_BYTES = 1 << 18
 _LINGER_S = 0.002
 _MOST_GATHERING_S = 0.05
 
-JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
-_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
+JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.(gz|zst|bz2|lz4|xz))?$", re.IGNORECASE)
+_GZIP, _XZ, _PARQUET = b"\x1f\x8b", b"\xfd7zXZ", b"PAR1"
+_ARROW_CODECS = {
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "bz2": rb"BZh[1-9]",
+}
 _UNREAD = {
-    (b"\xff\xfe", b"\xfe\xff"): "UTF-16 text: save it as UTF-8",
-    (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a workbook or a zip archive: save or unpack it as CSV",
-    (b"\x28\xb5\x2f\xfd", b"BZh9", b"\xfd7zXZ"): "compressed, but not by gzip: unpack it first",
-    (b"Obj\x01", b"ARROW1", b"ORC\x11"): "not CSV, TSV, JSON, JSON Lines or Parquet",
+    rb"\xff\xfe\0\0|\0\0\xfe\xff": "UTF-32 text: give --encoding utf-32",
+    rb"\xff\xfe|\xfe\xff": "UTF-16 text: give --encoding utf-16",
+    rb"(?:[ -~]\0){4}": "UTF-16 text: give --encoding utf-16-le",
+    rb"(?:\0[ -~]){4}": "UTF-16 text: give --encoding utf-16-be",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive: save or unpack it as CSV",
+    rb"Obj\x01|ARROW1|ORC\x11": "not CSV, TSV, JSON, JSON Lines or Parquet",
 }
 
+Constants = Mapping[str, object]
+"""Fields that all events of a file share, such as the keys in its directory's name."""
 
-class _Source(Protocol):
+
+class _Format(Protocol):
     fields: Fields
 
     def batches(self) -> Iterator[RawEvents]: ...
 
 
 def read_file(
-    path: Path, fields: Fields, *, skip: int = 0, progress: Callable[[float], None] | None = None
+    path: Path,
+    fields: Fields,
+    *,
+    skip: int = 0,
+    progress: Callable[[float], None] | None = None,
+    constants: Constants | None = None,
 ) -> Iterator[Decoded]:
-    """The events of a CSV, TSV, JSON, JSON Lines or Parquet file, gzipped or not.
+    """The events of a CSV, TSV, JSON, JSON Lines or Parquet file, compressed or not.
 
     `skip` passes over that many events, good and bad. `progress` is given the fraction done.
     Raises InputError for a file that cannot be read, or lacks a field.
     """
+
+    def again() -> Iterator[RawEvents]:
+        with path.open("rb") as file, ExitStack() as stack:
+            text = Utf8Text(fields.encoding)
+            yield from _open(file, path.name, fields, constants or {}, text, stack).batches()
+
     with _naming(path), path.open("rb") as file, ExitStack() as stack:
         stored, size = file.seekable(), max(path.stat().st_size, 1)
-        source = _open(file, fields, stack, path.name if stored else None)
+        text = Utf8Text(fields.encoding)
+        source = _open(file, path.name if stored else None, fields, constants or {}, text, stack)
         raws = source.batches()
         if stored and not isinstance(source, JsonEvents):
             raws = _read_ahead(raws, stack.enter_context(ThreadPoolExecutor(1)))
-        times = TimeReader(fields.time_format, _DateOrder(path, fields) if stored else None)
-        checker = Checker(source.fields, times, fields.by, fields.by_each)
+        checker = InOrderChecker(source.fields, again if stored else None)
         parts: list[Decoded] = []
         read, gathered, done = 0, 0, 0.0
-        for raw in _with_sure_times(raws, source.fields):
+        for raw in (raw for raw in raws if raw.size):
             read += raw.size
             if read > skip:
                 parts.append(_after(checker.check(raw), skip - (read - raw.size)))
+                text.check(parts[-1].rejections)
                 gathered += parts[-1].read
+            else:
+                checker.pass_over(raw)
             if progress and stored:
                 rows = getattr(source, "size", None)
                 # The position can seem to go back while the other thread is reading.
@@ -95,9 +116,12 @@ def read_stream(stream: BinaryIO, fields: Fields) -> Iterator[Decoded]:
         if not hasattr(stream, "peek"):
             file = io.BufferedReader(file)
             stack.callback(file.detach)
-        source = _open(file, fields, stack, None)
-        checker = Checker(source.fields, None, fields.by, fields.by_each)
-        yield from map(checker.check, _with_sure_times(source.batches(), source.fields))
+        text = Utf8Text(fields.encoding)
+        source = _open(file, None, fields, {}, text, stack)
+        checker = InOrderChecker(source.fields)
+        for decoded in map(checker.check, (raw for raw in source.batches() if raw.size)):
+            text.check(decoded.rejections)
+            yield decoded
 
 
 def _read_ahead(raws: Iterator[RawEvents], worker: ThreadPoolExecutor) -> Iterator[RawEvents]:
@@ -108,17 +132,6 @@ def _read_ahead(raws: Iterator[RawEvents], worker: ThreadPoolExecutor) -> Iterat
         yield raw
 
 
-def _with_sure_times(raws: Iterator[RawEvents], fields: Fields) -> Iterator[RawEvents]:
-    """The blocks that have events, unless the first times may be dates or epoch numbers."""
-    checked = fields.time_format is not None
-    for raw in raws:
-        if raw.size and not checked and fields.time in raw.columns:
-            refuse_numbered_dates(raw.columns[fields.time])
-            checked = True
-        if raw.size:
-            yield raw
-
-
 @contextmanager
 def _naming(path: Path | None) -> Iterator[None]:
     """Turn every failure to read into an InputError that names the input."""
@@ -127,17 +140,22 @@ def _naming(path: Path | None) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{where}{error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{where}the gzip data is damaged or cut short: {error}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+        raise InputError(f"{where}the compressed data is damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(f"{where}{error.strerror or error}") from None
 
 
-def _open(file: Any, fields: Fields, stack: ExitStack, name: str | None) -> _Source:
+def _open(
+    file: Any,
+    name: str | None,
+    fields: Fields,
+    constants: Constants,
+    text: Utf8Text,
+    stack: ExitStack,
+) -> _Format:
     """The events of a buffered file, or of a pipe, which has no `name`."""
-    data = file
-    if file.peek(2).startswith(_GZIP):
-        data = stack.enter_context(gzip.GzipFile(fileobj=file))
+    data = _unpacked(file, stack)
     if data.peek(4).startswith(_PARQUET):
         from rocstream.decode.parquet import ParquetTable
 
@@ -146,39 +164,71 @@ def _open(file: Any, fields: Fields, stack: ExitStack, name: str | None) -> _Sou
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(data, copy, _CHUNK_BYTES)
             data = copy
-        return ParquetTable(data, fields)
+        return ParquetTable(data, fields, constants)
     chunks = _arrivals(data) if name is None else iter(lambda: data.read(_CHUNK_BYTES), b"")
-    return _text_source(chunks, fields, name)
+    try:
+        return _text_format(text.convert(chunks), fields, constants, name)
+    except InputError as error:
+        raise (
+            text.explained(error) if text.damaged and REPLACEMENT in str(error) else error
+        ) from None
 
 
-def _text_source(chunks: Iterator[bytes], fields: Fields, name: str | None) -> _Source:
+def _unpacked(file: Any, stack: ExitStack) -> Any:
+    """Python's own codecs come first, since they give a pipe's data as soon as it has arrived."""
+    head = file.peek(8)
+    if head.startswith(_GZIP):
+        return stack.enter_context(gzip.GzipFile(fileobj=file))
+    if head.startswith(_XZ):
+        return stack.enter_context(lzma.LZMAFile(file))
+    for codec, mark in _ARROW_CODECS.items():
+        if re.match(mark, head):
+            return stack.enter_context(io.BufferedReader(_ArrowUnpacked(file, codec)))
+    return file
+
+
+class _ArrowUnpacked(io.RawIOBase):
+    """A file through one of Arrow's codecs. Like Python's, it leaves the file open."""
+
+    def __init__(self, file: Any, codec: str) -> None:
+        import pyarrow as pa
+
+        kept_open = SimpleNamespace(read=file.read, closed=False, close=lambda: None)
+        self._stream = pa.CompressedInputStream(pa.PythonFile(kept_open, "r"), codec)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return int(self._stream.readinto(buffer))
+        except OSError as error:
+            raise (error if error.errno else EOFError(error)) from None
+
+
+def _text_format(
+    chunks: Iterator[bytes], fields: Fields, constants: Constants, name: str | None
+) -> _Format:
     """Tell the format by the first line, and by the file's name where that leaves doubt."""
     head = b""
     for chunk in chunks:
         head = (head + chunk).removeprefix(BOM).lstrip(b" \r\n")
         if b"\n" in head.removeprefix(b"{\n") or len(head) >= _CHUNK_BYTES:
             break
-    for marks, what in _UNREAD.items():
-        if head.startswith(marks):
+    for mark, what in _UNREAD.items():
+        if re.match(mark, head):
             raise InputError(f"the input is {what}")
     if array := re.match(rb"\s*\[(?=\s*(?:[\[\]{]|null|\Z))", head):
         texts: Blocks = value_texts(chain([head[array.end() :]], chunks), in_array=True)
     elif SPREAD_OBJECT.match(head):
         texts = value_texts(chain([head], chunks), in_array=False)
     elif not head or JSON_NAME.search(name or "") or re.match(rb"(.*\n)?\s*\{", head):
-        texts = whole_lines(_in_pieces(chain([head], chunks)))
+        texts = whole_lines(in_pieces(chain([head], chunks)))
     else:
         from rocstream.decode.delimited import DelimitedTable
 
-        return DelimitedTable(chain([head], chunks), fields)
-    return JsonEvents(texts, fields, sample=name is not None)
-
-
-def _in_pieces(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Small enough for the objects parsed from one to stay in the processor's cache."""
-    for chunk in chunks:
-        for start in range(0, len(chunk), _JSON_BYTES):
-            yield chunk[start : start + _JSON_BYTES]
+        return DelimitedTable(chain([head], chunks), fields, constants)
+    return JsonEvents(texts, fields, constants, sample=name is not None)
 
 
 def _arrivals(stream: Any) -> Iterator[bytes]:
@@ -198,31 +248,6 @@ def _ready(stream: BinaryIO) -> bool:
         return bool(select.select([stream], [], [], _LINGER_S)[0])
     except (io.UnsupportedOperation, OSError, TypeError, ValueError):
         return False
-
-
-class _DateOrder:
-    """Whether days come first in a file, found when first asked by looking for one above 12."""
-
-    def __init__(self, path: Path, fields: Fields) -> None:
-        self._path, self._fields = path, fields
-        self._day_first: bool | None = None
-
-    def __call__(self, text: str) -> bool:
-        if self._day_first is None:
-            self._day_first = self._search(text)
-        return self._day_first
-
-    def _search(self, text: str) -> bool:
-        with self._path.open("rb") as file, ExitStack() as stack:
-            source = _open(file, self._fields, stack, self._path.name)
-            for raw in source.batches():
-                column = raw.columns.get(source.fields.time)
-                for value in [] if column is None else column.distinct()[1]:
-                    if isinstance(value, str) and (date := DAY_AND_MONTH.match(value)):
-                        first, second = int(date[1]), int(date[3])
-                        if 0 < min(first, second) <= 12 < max(first, second) <= 31:
-                            return first > 12
-        raise InputError(either_order_message(text))
 
 
 def _after(decoded: Decoded, count: int) -> Decoded:

@@ -10,13 +10,22 @@ import numpy as np
 
 from rocstream.batch import Rejection
 from rocstream.decode.columns import RawEvents
-from rocstream.decode.errors import MAX_EVENT_BYTES, TOO_LARGE
+from rocstream.decode.errors import MAX_CONTAINERS, MAX_EVENT_BYTES, TOO_LARGE, InputError
+from rocstream.decode.values import too_many_containers
 
 SPREAD_OBJECT = re.compile(rb'\s*+\{[^\n]*+(?:(?<!\})(?<!\}\r)\n\s*+["\d]|\n\s*+[},])')
 """The start of an object that is printed over several lines."""
 BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
 
+_LIKELY_END = re.compile(rb"\}\s*+(?:,\s*+\{|\]\s*+\Z)")
 _TAIL_BYTES = 1 << 14
+_PIECE_BYTES = 1 << 18
+_MOST_STRAYS = 100_000
+_UNCLOSED = (
+    f"a JSON value has a quote or bracket that is never closed, or is longer than "
+    f"{MAX_EVENT_BYTES >> 20} MiB, or has over {MAX_CONTAINERS:,} lists and objects; "
+    "events go in one array, or one to a line"
+)
 _ELEMENTS = msgspec.json.Decoder(list[msgspec.Raw])
 _STEP = np.zeros(256, np.int8)
 _STEP[[*b"{["]], _STEP[[*b"}]"]] = 1, -1
@@ -29,6 +38,13 @@ def split_lines(data: bytes) -> list[bytes]:
     return (
         [line for line in lines if not line.isspace()] if any(map(bytes.isspace, lines)) else lines
     )
+
+
+def in_pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Small enough for the objects parsed from one to stay in the processor's cache."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), _PIECE_BYTES):
+            yield chunk[start : start + _PIECE_BYTES]
 
 
 def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
@@ -56,14 +72,35 @@ def whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
         yield b"".join(held)
 
 
-def split_values(data: bytes) -> tuple[list[bytes], bytes]:
-    """The values in a JSON array's inside, or in a run of objects, and the unfinished rest."""
-    if cuts := [*BETWEEN_OBJECTS.finditer(data, max(len(data) - _TAIL_BYTES, 0))]:
+def value_texts(chunks: Iterable[bytes], *, in_array: bool) -> Iterator[list[bytes]]:
+    """The elements of an array whose opening bracket has been read, or a run of objects."""
+    rest = b""
+    for chunk in chunks:
+        values, rest = _split_values(rest + chunk)
+        yield values
+        if len(rest) > MAX_EVENT_BYTES or too_many_containers(rest):
+            raise InputError(_UNCLOSED)
+    if BETWEEN_OBJECTS.search(rest):
+        raise InputError(_UNCLOSED)
+    stray = _stray_values(rest)
+    if in_array and not stray and b"]" not in rest:
+        stray = [b"["]  # Rejected like any event that is cut short.
+    yield stray
+
+
+def _split_values(data: bytes) -> tuple[list[bytes], bytes]:
+    """The values in a JSON array's inside, or in a run of objects, and the unfinished rest.
+
+    msgspec splits what is well formed. It cannot go on after a NaN or a damaged value.
+    """
+    if cuts := [*_LIKELY_END.finditer(data, max(len(data) - _TAIL_BYTES, 0))]:
         # If what stands before the last likely cut is well formed, then it was a cut.
         cut = cuts[-1].start() + 1
         with suppress(msgspec.DecodeError, RecursionError):
             elements = _ELEMENTS.decode(b"[%b]" % data[:cut].lstrip(b", \t\r\n"))
-            more, rest = _split_by_brackets(data[cut:])
+            if (rest := data[cut:]).strip() == b"]":
+                return [*map(bytes, elements)], rest
+            more, rest = _split_by_brackets(rest)
             return [*map(bytes, elements), *more], rest
     return _split_by_brackets(data)
 
@@ -85,17 +122,17 @@ def _split_by_brackets(data: bytes) -> tuple[list[bytes], bytes]:
     values = []
     for gap, start, end in zip([0, *ends], starts, ends, strict=False):
         if stray := data[gap:start].strip(b", \t\r\n"):
-            values += stray_values(stray)
+            values += _stray_values(stray)
         values.append(data[start:end])
     return values, data[ends[-1] :] if ends else data
 
 
-def stray_values(text: bytes) -> list[bytes]:
+def _stray_values(text: bytes) -> list[bytes]:
     """What stands between the objects of an array, such as null or a number."""
     text = text.strip(b"], \t\r\n")
     if b'"' in text or b"{" in text:
         return [text]
-    return text.split(b",") if text else []
+    return text.split(b",", _MOST_STRAYS) if text else []
 
 
 def too_large() -> RawEvents:

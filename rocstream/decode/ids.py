@@ -11,16 +11,22 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from rocstream.arrays import Bools, Ints, Keys, scramble
-from rocstream.decode.columns import FEW, Bytes, Column, fill_in
+from rocstream.decode.columns import FEW, Bytes, Column, RowErrors, fill_in
 from rocstream.decode.values import MissingValueError, as_text, is_missing, show
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_SCIENTIFIC = re.compile(r"-?[1-9](?:[.,]([0-9]+))?[eE](\+?)([0-9]{1,3})")
+_POSITION_STEP = np.uint64(0x9E3779B97F4A7C15)
 _LONGEST_QUICK = 256
 _EXACT_FLOATS = 2**53
 
 
-def id_digests(column: Column) -> tuple[Keys, dict[int, ValueError]]:
-    """The digest of each id, and the error of each row that has none."""
+def id_digests(column: Column, positions: Ints | None = None) -> tuple[Keys, RowErrors]:
+    """The digest of each id, and the error of each row that has none.
+
+    Rows that share their message's id are told apart by their `positions`. The first keeps the
+    id's own digest, so that a message of one row joins a plain label.
+    """
     # Texts are hashed before the scramble, so that one array operation finishes both kinds.
     keys = np.zeros(len(column), np.uint64)
     done = np.zeros(len(column), dtype=bool)
@@ -37,7 +43,11 @@ def id_digests(column: Column) -> tuple[Keys, dict[int, ValueError]]:
         done = (numbers > 1) & (numbers < _EXACT_FLOATS) & (np.floor(numbers) == numbers)
         keys[done] = numbers[done]
     errors = fill_in(keys, (~done).nonzero()[0], column, _key, 0)
-    return scramble(keys), errors
+    digests = scramble(keys)
+    if positions is not None:
+        later = scramble(digests + positions.astype(np.uint64) * _POSITION_STEP)
+        digests = np.where(positions > 0, later, digests)
+    return digests, errors
 
 
 def _key(value: Any) -> int:
@@ -48,9 +58,20 @@ def _key(value: Any) -> int:
     if isinstance(value, float) and abs(value) >= _EXACT_FLOATS:
         raise ValueError(f"{show(value)} has lost digits as a float: write ids as integers or text")
     text = as_text(value)
+    if _is_rounded(text):
+        raise ValueError(f"{show(text)} has lost digits, as in a spreadsheet: keep ids as text")
     if _INTEGER.fullmatch(text) and abs(number := int(text)) < 2**63:
         return number % 2**64
     return xxh3_64_intdigest(text.encode())
+
+
+def _is_rounded(text: str) -> bool:
+    """Whether a number such as 1.23457E+17 spells fewer digits than it has, or is a large float."""
+    parts = _SCIENTIFIC.fullmatch(text)
+    if not parts or not (parts[1] or parts[2]):  # 1e10 may well be hexadecimal
+        return False
+    cut_short = bool(parts[2]) and int(parts[3]) > len(parts[1] or "")
+    return cut_short or abs(float(text.replace(",", "."))) >= _EXACT_FLOATS
 
 
 def _read_plain(cells: Bytes, rows: Ints, keys: Keys, done: Bools) -> None:
@@ -73,6 +94,9 @@ def _read_plain(cells: Bytes, rows: Ints, keys: Keys, done: Bools) -> None:
         padded = digit.all(axis=0) & ((places[0] == ord("0")) | (length > 19)) & (length > 1)
         numeric &= ~(padded | (places[1:] == ord("-")).any(axis=0))
     plain = ~numeric & (places[0] > ord(" ")) & (places[-1] > ord(" ")) & (places.max(axis=0) < 127)
+    if length > 3:  # Numbers with an exponent may have lost digits.
+        marks = (places[1:4] == ord(".")) | (places[1:4] == ord(",")) | (places[1:4] == ord("+"))
+        plain &= ~(marks.any(axis=0) & (digit[0] | (places[0] == ord("-"))))
     if length <= len("false"):
         plain &= digit.any(axis=0)  # Words for true, false and missing have no digit.
     texts = (cells if plain.all() else cells[plain]).view(f"V{length}").ravel().tolist()

@@ -1,7 +1,7 @@
 """Splitting JSON objects into columns, reading only the fields that are asked for."""
 
-import json
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -10,159 +10,205 @@ import msgspec
 import numpy as np
 
 from rocstream.batch import Rejection
-from rocstream.decode.columns import Column, ListColumn, RawEvents
-from rocstream.decode.errors import MAX_EVENT_BYTES, TOO_LARGE
+from rocstream.decode.columns import Column, RawEvents
+from rocstream.decode.errors import MAX_CONTAINERS, MAX_EVENT_BYTES, TOO_LARGE
+from rocstream.decode.fields import Fields
 from rocstream.decode.framing import split_lines
-from rocstream.decode.values import show
+from rocstream.decode.list_columns import ListColumn
+from rocstream.decode.paths import EACH, gather, keys_read
+from rocstream.decode.values import parse_json, show, too_many_containers
 
 BOM = b"\xef\xbb\xbf"
 _FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
+_MOST_EXPLAINED_BYTES = 1 << 20
+_TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw])
+# What a request to a model server holds, in KServe's two protocols and TensorFlow Serving's.
+_REQUEST_DATA = {"instances", "inputs"}
+_REQUEST_KEYS = {
+    *_REQUEST_DATA,
+    "id",
+    "parameters",
+    "signature_name",
+    "model_name",
+    "model_version",
+}
+
+Outside = Callable[[int], Mapping[str, Column]]
+"""From a number of messages to their fields that are not in the JSON."""
 
 
 class _Layout:
-    """A struct type for the wanted fields of an object, and the way to read them back out."""
+    """A struct type for the wanted members of an object. The parser passes over all others."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._names = names
-        below: dict[str, list[str]] = {}
-        for name in names:
-            head, dot, rest = name.partition(".")
-            if dot:
-                below.setdefault(head, []).append(rest)
-        self._attributes = {key: f"f{at}" for at, key in enumerate({*names, *below})}
-        self._nested = {head: _Layout(rests) for head, rests in below.items()}
-        # Whatever stands where an object should is only a missing value.
-        types = {
-            head: layout.type | list[Any] | str | float | bool | None
-            for head, layout in self._nested.items()
-            if head not in names
+    def __init__(self, names: Iterable[str]) -> None:
+        below = keys_read(names)
+        self.places = {key: place for place, key in enumerate(below)}
+        self.nested = {
+            key: _Layout(rests)
+            for key, rests in below.items()
+            if all(rest and not rest.startswith(EACH) and not rest[0].isdigit() for rest in rests)
+        }
+        kinds = {
+            key: inner.type | list[Any] | str | float | bool | None
+            for key, inner in self.nested.items()
         }
         self.type: Any = msgspec.defstruct(
             "Event",
-            [(attribute, types.get(key, Any), None) for key, attribute in self._attributes.items()],
-            rename={attribute: key for key, attribute in self._attributes.items()},
+            [(f"f{place}", kinds.get(key, Any), None) for key, place in self.places.items()],
+            rename={f"f{place}": key for key, place in self.places.items()},
             gc=False,
         )
+        self.blank = self.type()
 
-    def columns(self, events: list[Any]) -> dict[str, list[Any]]:
-        found = {key: self._member(events, key) for key in self._attributes}
-        for head, layout in self._nested.items():
-            for rest, nested in layout.columns(found[head]).items():
-                literal = found[name := f"{head}.{rest}"]
-                if _any_present(literal):
-                    nested = [b if a is None else a for a, b in zip(literal, nested, strict=True)]
-                found[name] = nested
-        return {name: found[name] for name in self._names}
 
-    def _member(self, events: list[Any], key: str) -> list[Any]:
-        attribute = self._attributes[key]
+class _Structs(ListColumn):
+    """The `Node` of values of which most are structs of a layout."""
+
+    def __init__(self, values: list[Any], layout: _Layout) -> None:
+        super().__init__(values)
+        self._layout = layout
+        self._other_rows: list[int] = []
         try:
-            return _getter(attribute)(events)
-        except AttributeError:
-            others = ListColumn(events).child(key).values
-            return [getattr(e, attribute, other) for e, other in zip(events, others, strict=True)]
+            self._members = _flattened(values)
+        except TypeError:
+            kind, blank = layout.type, layout.blank
+            self._other_rows = [row for row, value in enumerate(values) if type(value) is not kind]
+            self._members = _flattened([v if type(v) is kind else blank for v in values])
+        self._others = ListColumn([values[row] for row in self._other_rows])
+
+    def known_keys(self) -> Collection[str]:
+        return self._layout.places
+
+    def child(self, key: str) -> ListColumn | None:
+        places, nested = self._layout.places, self._layout.nested
+        values = self._members[places[key] :: len(places)]
+        if self._other_rows and (others := self._others.child(key)):
+            for row, value in zip(self._other_rows, others.values, strict=True):
+                values[row] = value
+        column = self.unless_empty(values)
+        return _Structs(values, nested[key]) if column and key in nested else column
+
+
+def _flattened(structs: list[Any]) -> list[Any]:
+    """The members of one struct after another's. This is quicker than reading attributes."""
+    members: list[Any] = []
+    deque(map(members.extend, map(msgspec.structs.astuple, structs)), maxlen=0)
+    return members
 
 
 class ObjectSplitter:
     """Turns JSON texts, or objects already parsed, into raw columns."""
 
-    def __init__(self, names: Collection[str]) -> None:
-        self._layout = _Layout(names)
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+        self._layout = _Layout(map(fields.spelled, fields.names))
         self._decoder = msgspec.json.Decoder(self._layout.type)
-        self._blank = self._layout.type()
+        # A model server's response holds its scores within something.
+        outermost, dot, _ = fields.spelled(fields.scores[0]).partition(".")
+        self._response_key = outermost if dot and fields.expects != "label" else None
 
-    def lines(self, block: bytes) -> RawEvents:
-        """One event for each line that is not blank."""
+    def lines(self, block: bytes, outside: Outside | None = None) -> RawEvents:
+        """One message for each line that is not blank."""
         lines = cache(lambda: split_lines(block))
-        if len(block) <= MAX_EVENT_BYTES:
+        if len(block) <= 2 * MAX_CONTAINERS:
             with suppress(*_FAILURES):
                 events = self._decoder.decode_lines(block)
                 newlines = np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))
                 if len(events) == newlines + 1:
-                    return self._raw(events, [], lambda row: _parse_row(lines(), row))
-        return self.texts(lines())
+                    return self._raw(events, [], lambda row: lines()[row], outside)
+        return self.messages(lines(), outside)
 
-    def texts(self, texts: Sequence[bytes]) -> RawEvents:
-        """One event for each text."""
+    def messages(self, values: Sequence[Any], outside: Outside | None = None) -> RawEvents:
+        """Each value is JSON text, a parsed object, or an exception that says why it is neither."""
         unreadable: list[Rejection] = []
-        if max(map(len, texts), default=0) > MAX_EVENT_BYTES:
-            large = [row for row, text in enumerate(texts) if len(text) > MAX_EVENT_BYTES]
-            unreadable = [Rejection(row, "too_large", TOO_LARGE) for row in large]
-            texts = [b"{}" if len(text) > MAX_EVENT_BYTES else text for text in texts]
-
-        def retry(row: int) -> Any:
-            return self._convert(parse(texts[row]))
-
-        events = self._collect(map(self._decoder.decode, texts), retry, unreadable)
-        return self._raw(events, unreadable, lambda row: _parse_row(texts, row))
-
-    def objects(self, objects: Sequence[Any]) -> RawEvents:
-        """One event for each dict. An exception in its place says why there is none."""
-        unreadable: list[Rejection] = []
-        events = self._collect(
-            map(self._convert, objects), lambda row: self._convert(objects[row]), unreadable
-        )
-        return self._raw(events, unreadable, objects.__getitem__)
-
-    def _convert(self, event: Any) -> Any:
-        if isinstance(event, Exception):
-            raise ValueError(str(event))
-        if not isinstance(event, dict):
-            raise ValueError(f"an event must be an object, not {show(event)}")
-        return msgspec.convert(event, self._layout.type)
-
-    def _collect(
-        self, attempts: Iterator[Any], retry: Callable[[int], Any], unreadable: list[Rejection]
-    ) -> list[Any]:
-        events: list[Any] = []
-        while True:
+        try:
+            longest = max(map(bytes.__len__, values), default=0)
+        except TypeError:
+            longest = MAX_EVENT_BYTES
+        if longest > MAX_CONTAINERS:
+            events = [self._one(value, row, unreadable) for row, value in enumerate(values)]
+            return self._raw(events, unreadable, values.__getitem__, outside)
+        events, attempts = [], map(self._decoder.decode, values)
+        while len(events) < len(values):
             try:
                 # A failure keeps what came before it, and `attempts` goes on after it.
                 events.extend(attempts)
-                return events
             except _FAILURES:
-                try:
-                    events.append(retry(len(events)))
-                except _FAILURES as error:
-                    unreadable.append(Rejection(len(events), "malformed", str(error)))
-                    events.append(self._blank)
+                events.append(self._slowly(values[len(events)], len(events), unreadable))
+        return self._raw(events, unreadable, values.__getitem__, outside)
+
+    def _one(self, value: Any, row: int, unreadable: list[Rejection]) -> Any:
+        if type(value) is dict:
+            return value
+        if isinstance(value, bytes) and (excess := _excess(value)):
+            unreadable.append(Rejection(row, "too_large", excess))
+            return self._layout.blank
+        try:
+            return self._decoder.decode(value)
+        except (*_FAILURES, TypeError):
+            return self._slowly(value, row, unreadable)
+
+    def _slowly(self, value: Any, row: int, unreadable: list[Rejection]) -> Any:
+        """An event that the quick parser has refused, or a blank one and the reason."""
+        try:
+            event = parse_json(value) if isinstance(value, bytes) else value
+        except ValueError as error:
+            event = error.with_traceback(None)
+        if isinstance(event, dict):
+            return event
+        why = (
+            f"an event must be an object, not {show(event)}"
+            if not isinstance(event, Exception)
+            else str(event)
+        )
+        unreadable.append(Rejection(row, "malformed", why))
+        return self._layout.blank
 
     def _raw(
-        self, events: list[Any], unreadable: list[Rejection], source: Callable[[int], Any]
+        self,
+        events: list[Any],
+        unreadable: list[Rejection],
+        message: Callable[[int], Any],
+        outside: Outside | None,
     ) -> RawEvents:
-        lists = self._layout.columns(events)
-        columns: dict[str, Column] = {
-            name: ListColumn(values) for name, values in lists.items() if _any_present(values)
-        }
-        return RawEvents(len(events), columns, unreadable, source)
+        all_parsed = bool(events) and type(events[0]) is dict and {*map(type, events)} == {dict}
+        node = ListColumn(events) if all_parsed else _Structs(events, self._layout)
+        return gather(
+            node,
+            self._fields,
+            unreadable,
+            lambda row: _explained(message(row)),
+            outside(len(events)) if outside else None,
+            self._requests(node, message),
+        )
+
+    def _requests(self, node: ListColumn, message: Callable[[int], Any]) -> list[int]:
+        """The rows that hold what a model was asked, and nothing of its answer."""
+        if self._response_key is None or self._response_key in _REQUEST_KEYS:
+            return []
+        answers = (node.child(self._response_key) or ListColumn([None] * len(node))).values
+        unanswered = [row for row, answer in enumerate(answers) if answer is None]
+        return [row for row in unanswered if _is_request(message(row))]
 
 
-@cache
-def _getter(attribute: str) -> Callable[[list[Any]], list[Any]]:
-    """Python reads an attribute that is spelled out twice as fast as `attrgetter` does.
-
-    The attribute is one of our own numbered names, and never a user's text.
-    """
-    getter: Callable[[list[Any]], list[Any]] = eval(f"lambda rows: [r.{attribute} for r in rows]")
-    return getter
-
-
-def _any_present(values: list[Any]) -> bool:
-    return bool(values) and (values[0] is not None or values.count(None) < len(values))
-
-
-def _parse_row(texts: Sequence[bytes], row: int) -> Any:
-    """For listing an event's fields in a message, which is not worth failing for."""
-    with suppress(ValueError, IndexError):
-        return parse(texts[row])
-    return {}
-
-
-def parse(text: bytes) -> Any:
-    """Parse a whole event, slowly, taking the NaN and Infinity that Python writes."""
+def _is_request(message: Any) -> bool:
     try:
-        return json.loads(text.decode("utf-8-sig", errors="replace"))
-    except ValueError as error:
-        raise ValueError(f"not JSON ({error}): {show(text[:200].strip())}") from None
-    except RecursionError:
-        raise ValueError("the event is nested too deeply") from None
+        keys = (message if isinstance(message, dict) else _TOP_LEVEL.decode(message)).keys()
+    except (*_FAILURES, TypeError):
+        return False
+    return bool(keys & _REQUEST_DATA) and keys <= _REQUEST_KEYS
+
+
+def _excess(text: bytes) -> str | None:
+    if len(text) > MAX_EVENT_BYTES:
+        return TOO_LARGE
+    too_many = too_many_containers(text)
+    return f"the event has over {MAX_CONTAINERS:,} lists and objects" if too_many else None
+
+
+def _explained(message: Any) -> Any:
+    """A whole message, for saying what is wrong with it, which is not worth failing for."""
+    if isinstance(message, bytes) and len(message) <= _MOST_EXPLAINED_BYTES:
+        with suppress(ValueError):
+            return parse_json(message)
+    return message if isinstance(message, dict) else None

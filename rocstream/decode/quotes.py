@@ -11,6 +11,8 @@ from rocstream.decode.errors import MAX_EVENT_BYTES
 from rocstream.decode.values import show
 
 MAX_QUOTED_LINES = 2000
+QUOTED_CELL = rb'"(?:[^"]++|"")*+(?:"|\Z)'
+"""A pattern that matches this first leaves what is within quotes as it was written."""
 
 
 def whole_rows(
@@ -24,16 +26,16 @@ def whole_rows(
     one_line = cell.replace(b"INSIDE", rb"\n").replace(b"TAIL", rb"[^%b\n]*+" % delimiter)
     spread = cell.replace(b"INSIDE", b"").replace(b"TAIL", b"")
     line_row, spread_row = (
-        re.compile(rb"%b(?:[%b]%b)*+(?:\n|\Z)" % (each, delimiter, each))
+        re.compile(rb"%b(?:[%b]%b)*+\r*+(?:\n|\Z)" % (each, delimiter, each))
         for each in (one_line, spread)
     )
     unfinished = re.compile(rb'(?:%b[%b])*+"(?:[^"]++|"")*+\Z' % (spread, delimiter))
     held = b""
     for arrived in chain(blocks, [b""]):
         block, held, start, checked = held + (arrived or b""), b"", 0, 0
-        if b'"' in block:
+        if b'"' in block and delimiter + b' "' in block:
             # Arrow takes a quote after a space for part of the value.
-            block = block.replace(delimiter + b' "', delimiter + b'"')
+            block = re.sub(rb"(?<![^%b\n]) *+(%b)" % (delimiter, QUOTED_CELL), rb"\1", block)
         for at in _doubtful_lines(block, delimiter):
             if at < checked or line_row.match(block, at):
                 continue

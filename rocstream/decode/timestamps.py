@@ -3,16 +3,19 @@
 import math
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime, time
 from functools import lru_cache
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from rocstream.arrays import Floats, Ints, run_starts
-from rocstream.decode.columns import FEW, Bytes, Column, ListColumn, fill_in
+from rocstream.decode.columns import FEW, Bytes, Column, RowErrors, fill_in
 from rocstream.decode.errors import InputError
-from rocstream.decode.values import as_text, is_missing, show
+from rocstream.decode.list_columns import ListColumn
+from rocstream.decode.values import as_number, as_text, is_missing, show
+from rocstream.decode.zones import LocalZone, split_zone
 from rocstream.eventtime.times import epoch_seconds, time_s
 
 EPOCH_FORMAT = "%s"
@@ -25,7 +28,7 @@ _CLOCK = r"(?<![\d:+-])(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?![\d:])"
 _SPELLED = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>.+?)"
     rf"(?:(?:,? +|t)(?:at +)?{_CLOCK}"
-    r" *(?P<half>[ap]m)? *(?:z|utc|gmt)?(?P<zone>[+-][\d:]{2,5})?)?"
+    r" *(?P<half>[ap]m)? *(?P<utc>z|utc|gmt)?(?P<zone>[+-][\d:]{2,5})?)?"
 )
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[012])(0[1-9]|[12]\d|3[01])([0-5]\d){0,3}")
 _EXCEL_DATE = re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}([.,]\d+)?")  # 1998 to 2050
@@ -35,6 +38,10 @@ _DATE_FORMATS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d
 _LONGEST = 64
 # A column written in more layouts than this for one length is read value by value.
 _MOST_LAYOUTS = 6
+# Fewer times than this are not worth loading Arrow for.
+_LEAST_CAST = 500
+_ISO = re.compile(rb"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(\.\d{1,9})?)?(Z|[+-][\d:]{2,5})?)?")
+_NO_TIME = (math.nan, False)
 
 
 class TimeReader:
@@ -44,53 +51,80 @@ class TimeReader:
     """
 
     def __init__(
-        self, time_format: str | None = None, day_first: Callable[[str], bool] | None = None
+        self,
+        time_format: str | None = None,
+        day_first: Callable[[str], bool] | None = None,
+        zone: LocalZone | None = None,
     ) -> None:
         self._format = time_format
         self._takes_numbers = time_format in (None, EPOCH_FORMAT, EXCEL_FORMAT)
         self._day_first = day_first or _refuse_to_guess
-        self._start_s = lru_cache(maxsize=1 << 16)(self._start_or_nan)
+        self._zone = zone or LocalZone()
+        self._day_start = lru_cache(maxsize=1 << 16)(self._read_day_start)
         self._date = lru_cache(maxsize=1 << 14)(self._iso_date)
 
-    def read(self, column: Column) -> tuple[Floats, dict[int, ValueError]]:
+    def read(self, column: Column) -> tuple[Floats, RowErrors]:
         """Seconds, with NaN for a missing time, and the error of each bad row."""
         if (instants := column.instants()) is not None:
-            return instants, {}
-        seconds = np.empty(len(column))
-        if len(column) < FEW and isinstance(column, ListColumn):
-            return seconds, fill_in(seconds, np.arange(len(column)), column, self.one, math.nan)
-        seconds.fill(math.nan)
+            return self._zone.to_utc(*instants), {}
+        # Each time is first read as seconds, and as whether it is local: see `Instants`.
+        found = np.full((2, len(column)), math.nan)
+        if len(column) >= FEW or not isinstance(column, ListColumn):
+            self._read_quickly(column, found)
+        errors = fill_in(found.T, np.isnan(found[0]).nonzero()[0], column, self._one, _NO_TIME)
+        return self._zone.to_utc(found[0], found[1] == 1), errors
+
+    def _read_quickly(self, column: Column, found: Floats) -> None:
+        """Fill in the times that can be read without looking at each by itself."""
         if (texts := column.texts()) is not None and self._clock_is_plain():
             for rows, cells in texts.by_length(_LONGEST):
-                self._read_layouts(cells, rows, seconds)
-        rows = np.isnan(seconds).nonzero()[0]
+                if self._format is None and (cast := _cast_iso(cells)):
+                    found[0][rows], found[1][rows] = cast
+                else:
+                    self._read_layouts(cells, rows, found)
+        rows = np.isnan(found[0]).nonzero()[0]
         if len(rows) and self._takes_numbers:
-            rest = column if len(rows) == len(column) else column.take(rows)
-            numbers = rest.numbers()
+            whole = len(rows) == len(column)
+            numbers = (column if whole else column.take(rows)).numbers()
             numbers[(numbers == 0) | (numbers == 1)] = math.nan  # They may have been booleans.
-            seconds[rows] = self._from_numbers(numbers)
-            rows = np.isnan(seconds).nonzero()[0]
-        return seconds, fill_in(seconds, rows, column, self.one, math.nan)
+            at = slice(None) if whole else rows
+            found[0][at], found[1][at] = self._from_numbers(numbers), self._format == EXCEL_FORMAT
 
-    def one(self, value: Any) -> float:
-        """One time, or NaN for a missing one."""
-        if value is None:
+    def _one(self, value: Any) -> tuple[float, bool]:
+        moment = self._moment(value)
+        if isinstance(moment, datetime):
+            return time_s(moment), moment.tzinfo is None
+        return moment, self._format == EXCEL_FORMAT
+
+    def _moment(self, value: Any) -> datetime | float:
+        """A time as it is written, or the seconds of one that is a number, or NaN for none."""
+        if type(value) is str and self._format is None and value[4:5] == "-":
+            if moment := _from_iso(value):
+                return moment
+        elif type(value) in (int, float) and self._format is None and value == value:
+            return time_s(value)
+        if isinstance(value, date):
+            return value if isinstance(value, datetime) else datetime.combine(value, time())
+        if is_missing(value):
             return math.nan
-        spelled = type(value) in (str, int, float)
-        try:
-            if not spelled or self._format in (None, EPOCH_FORMAT):
-                return time_s(value)
-            return self._formatted(value.strip() if type(value) is str else as_text(value))
-        except ValueError:
-            if is_missing(value):
-                return math.nan
-            if self._format is None and type(value) is str and (iso := self._respell(value)):
-                return time_s(iso)
-            if spelled and self._takes_numbers:
-                seconds: float = self._from_numbers(ListColumn([value]).numbers()).item()
-                if not math.isnan(seconds):
-                    return seconds
-            raise
+        text = as_text(value)
+        if not self._takes_numbers:
+            return self._formatted(text)
+        if math.isfinite(number := as_number(text)) and "%" not in text:
+            if not math.isnan(seconds := self._from_numbers(np.array([number])).item()):
+                return seconds
+        elif self._format != EXCEL_FORMAT and (moment := self._spelled(text)):
+            return moment
+        raise ValueError(f"time {show(value)} is neither ISO 8601 nor epoch seconds, ms, us or ns")
+
+    def _spelled(self, text: str) -> datetime | None:
+        if len(text) > _LONGEST:
+            return None
+        text, zone_name = split_zone(text)
+        moment = _from_iso(text.upper()) or _from_iso(self._respell(text) or "")
+        if moment and zone_name and not moment.tzinfo:
+            return self._zone.named(moment, zone_name)
+        return moment
 
     def _from_numbers(self, numbers: Floats) -> Floats:
         if self._format == EXCEL_FORMAT:
@@ -98,9 +132,9 @@ class TimeReader:
             return epoch_seconds(np.rint(days * 86_400_000) / 1000)
         return epoch_seconds(numbers)
 
-    def _formatted(self, text: str) -> float:
+    def _formatted(self, text: str) -> datetime:
         try:
-            return time_s(datetime.strptime(text, self._format or ""))
+            return datetime.strptime(text, self._format or "")
         except (ValueError, re.error):
             raise ValueError(
                 f"time {show(text)} does not fit --time-format {self._format!r}"
@@ -108,13 +142,14 @@ class TimeReader:
 
     def _respell(self, text: str) -> str | None:
         """Another spelling of a time as ISO 8601."""
-        parts = len(text) <= _LONGEST and _SPELLED.fullmatch(text.strip().lower())
-        if not parts or not (date := self._date(parts["date"])):
+        parts = _SPELLED.fullmatch(text.lower())
+        if not parts or not (day := self._date(parts["date"])):
             return None
         hour, minute, second = (int(number or 0) for number in parts.group(2, 3, 4))
         if parts["half"] and hour <= 12:
             hour = hour % 12 + 12 * (parts["half"] == "pm")
-        return f"{date}T{hour:02}:{minute:02}:{second:02}.{parts[5] or 0}{parts['zone'] or ''}"
+        zone = parts["zone"] or ("Z" if parts["utc"] else "")
+        return f"{day}T{hour:02}:{minute:02}:{second:02}.{parts[5] or 0}{zone}"
 
     def _iso_date(self, text: str) -> str | None:
         formats: tuple[str, ...] = _DATE_FORMATS
@@ -134,18 +169,18 @@ class TimeReader:
     def _clock_is_plain(self) -> bool:
         return self._format is None or bool(_PLAIN_CLOCK.fullmatch(self._format))
 
-    def _read_layouts(self, cells: Bytes, rows: Ints, seconds: Floats) -> None:
+    def _read_layouts(self, cells: Bytes, rows: Ints, found: Floats) -> None:
         """Read texts of one length, taking together those whose clock stands at the same place.
 
-        The clock is added to the start of its day, which `one` reads once for many events.
+        The clock is added to the start of its day, which `_one` reads once for many events.
         """
         for _ in range(_MOST_LAYOUTS):
             if len(rows) < FEW:
                 return
             first = cells[0].tobytes().decode("latin-1")
             if clock := re.search(_CLOCK, first, re.ASCII):
-                fits, found = self._read_layout(cells, clock)
-                seconds[rows[fits]] = found
+                fits, seconds, local = self._read_layout(cells, clock)
+                found[0][rows[fits]], found[1][rows[fits]] = seconds, local
             else:
                 fits = (cells != ord(":")).all(axis=1)
             fits[0] = True
@@ -153,7 +188,7 @@ class TimeReader:
                 return
             cells, rows = cells[~fits], rows[~fits]
 
-    def _read_layout(self, cells: Bytes, clock: re.Match[str]) -> tuple[Any, Floats]:
+    def _read_layout(self, cells: Bytes, clock: re.Match[str]) -> tuple[Any, Floats, Floats]:
         places = np.ascontiguousarray(cells.T)
         digits = places - np.uint8(ord("0"))
         fits = np.ones(len(cells), dtype=bool)
@@ -182,19 +217,44 @@ class TimeReader:
         run = changed.cumsum()[fits] - 1
         heads = run_starts(run)
         texts = np.ascontiguousarray(places[:, fits.nonzero()[0][heads]].T).view(f"V{len(places)}")
-        starts_s = np.fromiter(map(self._start_s, texts.ravel().tolist()), np.float64, len(heads))
-        start_s = starts_s.repeat(np.diff(heads, append=len(run)))
+        starts = np.array([*map(self._day_start, texts.ravel().tolist())]).reshape(-1, 2)
+        start_s, local = starts.T.repeat(np.diff(heads, append=len(run)), axis=1)
         # Whole microseconds, divided once, round exactly as datetime.timestamp does.
-        return fits, (start_s * 1e6 + micros[fits]) / 1e6
+        return fits, (start_s * 1e6 + micros[fits]) / 1e6, local
 
-    def _start_or_nan(self, text: bytes) -> float:
+    def _read_day_start(self, text: bytes) -> tuple[float, bool]:
+        """No time unless the clock can be added to it, which a zone's summer time would spoil."""
         try:
-            seconds = self.one(text.decode())
+            moment = self._moment(text.decode())
         except InputError:
             raise
         except ValueError:
-            return math.nan
-        return seconds if abs(seconds) < 9e9 and seconds.is_integer() else math.nan
+            return _NO_TIME
+        if not isinstance(moment, datetime) or isinstance(moment.tzinfo, ZoneInfo):
+            return _NO_TIME
+        seconds = time_s(moment)
+        whole = abs(seconds) < 9e9 and seconds.is_integer()
+        return (seconds, moment.tzinfo is None) if whole else _NO_TIME
+
+
+def _from_iso(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return None
+
+
+def _cast_iso(cells: Bytes) -> tuple[Floats, bool] | None:
+    """Arrow's reading of texts of one length, if all are ISO 8601, with a zone or without."""
+    if len(cells) < _LEAST_CAST or not (first := _ISO.fullmatch(cells[0].tobytes())):
+        return None
+    # Arrow would take the year 0, and years whose nanoseconds overflow.
+    centuries = cells[:, 0] * np.uint16(256) + cells[:, 1]
+    if centuries.min() < int.from_bytes(b"19") or centuries.max() > int.from_bytes(b"21"):
+        return None
+    from rocstream.decode.arrow_columns import cast_times
+
+    return cast_times(cells, nanoseconds=len(first[1] or "") > len(".123456"), zoned=bool(first[2]))
 
 
 def refuse_numbered_dates(column: Column) -> None:

@@ -1,5 +1,7 @@
-"""Rules for single values that only the decoders need: what is missing, and what is a name."""
+"""Rules for single values that only the decoders need: what is missing, a number or a name."""
 
+import json
+import math
 import re
 import reprlib
 import unicodedata
@@ -9,10 +11,16 @@ from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
-from rocstream.decode.errors import MAX_NAME_CHARS
-from rocstream.scores.inputs import MissingLabelError, binary_labels
+import msgspec
 
-_ANY_LABEL = binary_labels(pos_label=1)
+from rocstream.decode.errors import MAX_CONTAINERS, MAX_NAME_CHARS
+from rocstream.scores.labels import is_blank
+
+REPLACEMENT = "\ufffd"
+"""What a byte becomes that is not UTF-8."""
+
+_BRACKETED = re.compile(r"[\[({]([^\[\](){}:]*)[\])}]")
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 # Bytes that were not UTF-8 become U+FFFD, which would make different values equal.
 _DAMAGED = re.compile("[\ud800-\udfff\ufffd]")
@@ -31,21 +39,84 @@ def show(value: Any) -> str:
     return _BRIEF.repr(value)[:120]
 
 
+def fold(name: str) -> str:
+    """A field's name without its case and stray spaces."""
+    return " ".join(name.split()).casefold()
+
+
 def is_missing(value: Any) -> bool:
     """Whether a value is null, empty or a word such as ``NA``, as for labels."""
-    if value is None or isinstance(value, list | dict):
-        return value is None
-    try:
-        _ANY_LABEL(value)
-    except ValueError as error:
-        return isinstance(error, MissingLabelError)
-    return False
+    return value is None or (not isinstance(value, list | dict) and is_blank(value))
 
 
 def check_text(text: str) -> str:
     if not text.isascii() and _DAMAGED.search(text):
-        raise ValueError(f"{show(text)} is not valid UTF-8")
+        raise ValueError(f"{show(text)} is not valid UTF-8: it has a {REPLACEMENT}")
     return text
+
+
+def as_number(value: Any) -> float:
+    """NaN for what is not a number.
+
+    >>> as_number(" 0.5"), as_number("12.3 %"), as_number("high")
+    (0.5, 0.123, nan)
+    """
+    if type(value) is str and "%" in value:
+        # Dividing by 100 would round twice, and could miss a threshold.
+        value = re.sub(r"%$", "e-2", value.strip()).replace(" e", "e")
+    try:
+        return math.nan if value is None else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def too_many_containers(text: bytes) -> bool:
+    return len(text) > MAX_CONTAINERS and text.count(b"[") + text.count(b"{") > MAX_CONTAINERS
+
+
+def parse_json(text: bytes) -> Any:
+    """Parse a whole value, slowly, taking the NaN and Infinity that Python writes."""
+    try:
+        return json.loads(text.decode("utf-8-sig", errors="replace"))
+    except ValueError as error:
+        raise ValueError(f"not JSON ({error}): {show(text[:200].strip())}") from None
+    except RecursionError:
+        raise ValueError("the event is nested too deeply") from None
+
+
+def opened(value: Any) -> Any:
+    """Text as the object or list that it spells, and any other value as it is.
+
+    Text that is not JSON is a list of its lines, or of the cells of its only line.
+
+    >>> opened('{"p": [0.5]}'), opened("[0.1 0.9]"), opened("0.1,0.9"), opened("0.1,0.9\\n1,0")
+    ({'p': [0.5]}, ['0.1', '0.9'], ['0.1', '0.9'], ['0.1,0.9', '1,0'])
+    """
+    if type(value) is not str and type(value) is not bytes:
+        return value
+    data = (value.encode(errors="replace") if isinstance(value, str) else value).strip()
+    if not data.startswith((b"[", b"{", b"(")):
+        text = data.decode(errors="replace")
+        if "\n" in text or _DECIMAL_COMMA.fullmatch(text):
+            return text.split("\n", MAX_CONTAINERS)
+        return text.split(",", MAX_CONTAINERS) if text else None
+    if too_many_containers(data):
+        return ValueError(f"the text has over {MAX_CONTAINERS:,} lists and objects")
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return _loosely_written(data)
+
+
+def _loosely_written(data: bytes) -> Any:
+    """A list of numbers as numpy or PostgreSQL prints it, or JSON with Python's NaN."""
+    flat = _BRACKETED.fullmatch(data.decode(errors="replace"))
+    if flat and not re.search(r"""['"]|\.\.\.""", flat[1]):
+        return flat[1].replace(",", " ").split(maxsplit=MAX_CONTAINERS)
+    try:
+        return parse_json(data)
+    except ValueError as error:
+        return error.with_traceback(None)
 
 
 def as_text(value: Any) -> str:
@@ -54,6 +125,8 @@ def as_text(value: Any) -> str:
     >>> as_text(" eu "), as_text(7.0), as_text("7.0"), as_text("007"), as_text(True)
     ('eu', '7', '7', '007', 'true')
     """
+    if isinstance(value, ValueError):
+        raise value
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     if not isinstance(value, str):

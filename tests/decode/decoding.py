@@ -12,6 +12,8 @@ def plain(*parts):
     """A dict for each event kept, and the row and reason of each rejection, across batches."""
     events, rejections, read = [], [], 0
     for batch, count, refused in parts:
+        # An event that is kept despite a fault may have had a bad id, and been given a new one.
+        made_up_ids = {each.row for each in refused if batch.id is not None}
         for at in range(len(batch)):
             event = {
                 "row": read + int(batch.row[at]),
@@ -26,6 +28,8 @@ def plain(*parts):
                 column = getattr(batch, name)
                 if column is not None and (text := column.names[column.codes[at]]):
                     event[name] = text
+            if batch.row[at] in made_up_ids:
+                del event["id"]
             events.append(event)
         rejections += [(read + each.row, each.reason) for each in refused]
         read += count

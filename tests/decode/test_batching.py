@@ -16,6 +16,9 @@ FIELDS = [
     Fields(by=("s", "o.s"), id="id", weight="w"),
     Fields(scores=("o.p.1", "score", "o.p"), expects="either", id="w"),
     Fields(scores=("o.p",), classes=("0", "1")),
+    Fields(scores=("o.p.*",), label="l.*", id="id", by=("s",), time_zone="Asia/Tokyo"),
+    Fields(scores=("t.data.*.1", "text.p.*"), id="id", expects="either", label_id="w"),
+    Fields(scores=("t.data.*",), classes=("0", "1"), label="l.*"),
     Fields(scores=("c",), classes=("a", "b"), label="s", time="w"),
 ]
 
@@ -34,6 +37,9 @@ def random_event(rng):
         "timestamp": f"2024-02-{rng.randrange(27, 31)}T{clock}{rng.choice(['Z', '+01:00'])}",
         "o": {"p": mostly([mostly(rng.random()), mostly(rng.random())]), "s": mostly("x" * 17)},
         "c": {"b": mostly(0.25), "a": mostly(0.75)},
+        "l": [mostly(0), mostly(1)],
+        "t": {"shape": [mostly(2), mostly(2)], "data": [0.5, mostly(0.25), 0.125, 1]},
+        "text": json.dumps({"p": mostly([0.5, mostly(0.75)])}),
         "unused": rng.choice(ODD),
     }
     items = [(key, mostly(value)) for key, value in event.items() if rng.random() > 0.02]

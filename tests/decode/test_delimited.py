@@ -52,7 +52,6 @@ def test_files_as_people_save_them(path, content):
         (b'1,"0,5",c', "bad_score"),
         (b"1,,c", "bad_score"),
         (b"NA,0.5,c", "missing_label"),
-        (b"1,0.5,Z\xfcrich", "bad_name"),
     ],
 )
 def test_a_bad_row_costs_no_other(path, bad, reason):
@@ -81,3 +80,18 @@ def test_a_doubtful_number_needs_the_decimal_mark(tmp_path, number, point, comma
 
 def test_a_header_alone_is_no_events(path):
     assert read(path, "label,score") == read(path, "") == ([], [])
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_quoted_cells_are_read_as_written(path, end):
+    names = ['Shop, "North"', "a\r\nb", "a\n\n,\nb", 'x\n, "y"', "c"]
+    rows = [f'1,0.5, "{name.replace(chr(34), chr(34) * 2)}"' for name in names[:1] + names[4:]]
+    rows[1:1] = [f'1,0.5,"{name.replace(chr(34), chr(34) * 2)}"' for name in names[1:4]]
+    found = read(path, end.join(["label,score,shop", *rows, ",,", ""]), by=("shop",))
+    assert (column(found, "segment"), found[1]) == (names, [])
+
+
+@pytest.mark.parametrize("cells", [("70%", "12.3 %"), ('"70,0%"', '"12,3\u00a0%"')])
+def test_percentages(path, cells):
+    content = "label,score\n" + "".join(f"1,{cell}\n" for cell in cells)
+    assert column(read(path, content), "scores") == [[0.7], [0.123]]

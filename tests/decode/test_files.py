@@ -1,7 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import os
 import random
 import subprocess
@@ -96,7 +98,7 @@ def test_skip_and_progress(path, monkeypatch, kind):
     + [{role: "x"} for role in ("label", "time", "model", "weight", "id")],
 )
 def test_a_wrong_field_name_lists_the_fields(path, kind, options):
-    with pytest.raises(InputError, match=r"no field 'x.*--\w+.*found: 'id', 'label', 'score'"):
+    with pytest.raises(InputError, match=r"no field 'x(?=.*--\w+).*found: 'id', 'label', 'score'"):
         read(path, saved(rows(3), kind), **options)
 
 
@@ -154,7 +156,7 @@ def test_parquet_types(path):
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        (gzip.compress(saved(rows(99), "csv"))[:-20], "gzip data is damaged or cut short"),
+        (gzip.compress(saved(rows(99), "csv"))[:-20], "compressed data is damaged or cut short"),
         (saved(rows(99), "parquet")[:-20], "Parquet file is damaged or cut short"),
         ("label,score\n1,1\n".encode("utf-16"), "UTF-16"),
         (b"PK\x03\x04", "workbook"),
@@ -256,3 +258,48 @@ def test_a_small_file_loads_neither_pandas_nor_numba(path, kind):
         "print({'numba', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("codec", ["zstd", "lz4", "bz2", "xz"])
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_codecs(path, kind, codec):
+    content = saved(rows(99), kind)
+    pack = {"xz": lzma.compress, "bz2": bz2.compress}.get(codec)
+    packed = pack(content) if pack else pa.compress(content, codec, asbytes=True)
+    assert read(path, packed, **OPTIONS) == read(path, content, **OPTIONS)
+    assert plain(*read_stream(io.BytesIO(packed), Fields(**OPTIONS))) == read(path, **OPTIONS)
+    with pytest.raises(InputError, match="damaged or cut short"):
+        read(path, packed[:-20])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("field", ["shop", "Städte"])
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_another_encoding_must_be_named(path, monkeypatch, kind, field, encoding):
+    monkeypatch.setattr(files, "_CHUNK_BYTES", 33)
+    events = [{"label": 1, "score": 1, field: name} for name in ("Bern", "Zürich")]
+    content = saved(events, kind).decode().replace("\\u00fc", "ü").replace("\\u00e4", "ä")
+    with pytest.raises(InputError, match=f"--encoding(, such as)? {encoding}"):
+        read(path, content.encode(encoding), by=(field,))
+    assert column(read(path, by=(field,), encoding=encoding), "segment") == ["Bern", "Zürich"]
+
+
+@pytest.mark.parametrize(("encoding", "says"), [("ascii", "not ascii"), ("zip", "no encoding")])
+def test_a_wrong_encoding(path, encoding, says):
+    with pytest.raises(InputError, match=says):
+        read(path, "label,score,ü\n", encoding=encoding)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_constants_are_fields(path, kind):
+    path.write_bytes(saved(rows(3), kind))
+    fields = Fields(by=("Day",), time="day")
+    found = plain(*read_file(path, fields, constants={"day": "1970-01-02"}))
+    assert (column(found, "segment"), column(found, "time")) == (["1970-01-02"] * 3, [86_400] * 3)
+
+
+def test_a_narrow_score_is_the_decimal_that_it_stands_for(path):
+    for kind in (pa.float32(), pa.float16()):
+        scores = pa.array([0.7, None, 0.1]).cast(kind)
+        pq.write_table(pa.table({"label": [1, 1, 0], "score": scores}), path)
+        assert column(read(path), "scores") == [[0.7], [0.1]]

@@ -3,8 +3,8 @@ import pytest
 import xxhash
 
 from rocstream.decode.arrow_columns import ArrowColumn
-from rocstream.decode.columns import ListColumn
 from rocstream.decode.ids import id_digests
+from rocstream.decode.list_columns import ListColumn
 
 
 def digest(value):
@@ -63,3 +63,13 @@ def test_digests_never_change():
 
     assert digest(7) == splitmix(7) == 1346066267577507604
     assert digest("req-1") == splitmix(xxhash.xxh3_64_intdigest(b"req-1"))
+
+
+@pytest.mark.parametrize("value", ["1.23457E+17", "1,23457E+11", "1E+12", "-1.5e+20", "1.2345E17"])
+def test_an_id_that_has_lost_digits(value):
+    assert digest(value) is None
+
+
+@pytest.mark.parametrize("value", ["1e10", "12e45678", "1.2345678E7", "1.2.3", "1+1=2"])
+def test_an_id_that_only_looks_so(value):
+    assert digest(value) is not None

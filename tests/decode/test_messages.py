@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rocstream.decode.errors import MAX_EVENT_BYTES
+from rocstream.decode.errors import MAX_EVENT_BYTES, InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
 from tests.decode.decoding import column, decode, plain, texts
@@ -42,7 +42,7 @@ def test_columns_that_no_event_has_are_none():
         (b'{"label":1,"score":1e999}', "bad_score", "inf"),
         (GOOD | {"score": ""}, "bad_score", "''"),
         (GOOD | {"score": "hi\n\x1b" * 999}, "bad_score", "'hi\\n\\x1b"),
-        (GOOD | {"score": [0.1, 0.9]}, "bad_score", "--score FIELD.1"),
+        (GOOD | {"score": [0.1, 0.9]}, "bad_score", "not one score"),
         ({"score": 0.5}, "missing_label", "fields found: 'score'"),
         (GOOD | {"label": None}, "missing_label", "missing"),
         (GOOD | {"label": "fraud"}, "bad_label", "--pos-label"),
@@ -79,9 +79,10 @@ def test_bad_weights(weight):
 
 def test_an_event_is_kept_for_its_good_scores():
     events = [{"label": 1, "a": 1}, {"label": 1, "a": "x"}, {"label": 9, "b": 2}]
+    events += [{"label": 1, "a": "x", "b": 2}, {"label": 1, "a": "NA", "b": 3}, {"label": 1}]
     found = plain(decode(events, scores=("a", "b")))
-    assert column(found, "scores") == [[1, None]]
-    assert found[1] == [(0, "bad_score"), (1, "bad_score"), (2, "bad_label")]
+    assert column(found, "scores") == [[1, None], [None, 2], [None, 3]]
+    assert found[1] == [(1, "bad_score"), (2, "bad_label"), (3, "bad_score"), (5, "bad_score")]
 
 
 @pytest.mark.parametrize(
@@ -204,3 +205,51 @@ def test_each_field_and_the_version_make_segments_alone():
     found = {key: [names[code] for code in codes] for key, (codes, names) in by_each.items()}
     assert found == {"a": ["x", "(none)"], "b": ["(none)", "y"], "model_version": ["2", ""]}
     assert decode(events).batch.by_each == {}
+
+
+@pytest.mark.parametrize("bad", ["x" * 201, ["a"], "\ud800"])
+def test_an_event_with_a_bad_segment_counts_for_its_model(bad):
+    events = [GOOD | {"a": bad, "b": 1}, GOOD | {"a": 1, "b": 1}]
+    for by, good in ((("a",), "1"), (("b", "a"), "b=1,a=1")):
+        found = plain(decode(events, by=by))
+        assert (column(found, "segment"), found[1]) == ([None, good], [(0, "bad_name")])
+
+
+def test_only_an_event_that_needs_no_join_is_kept_with_a_bad_id():
+    events = [GOOD | {"id": "1.23457E+17"}] * 2 + [{"score": 1, "id": "1.23457E+17"}, {"label": 1}]
+    decoded = decode(events, id="id", expects="either")
+    assert [reason for _, reason, _ in decoded.rejections] == ["bad_id"] * 4
+    assert (decoded.batch.row.tolist(), len({*decoded.batch.id})) == ([0, 1], 2)
+
+
+def test_combined_segments_never_collide():
+    values = ["1", "1,b=2", "2,b=3", "3", '"1,b=2"', '"1', '2"', "x,y", "\\"]
+    events = [GOOD | {"a": a, "b": b} for a in values for b in values]
+    names = column(plain(decode(events, by=("a", "b"))), "segment")
+    assert len({*names}) == len(events)
+    assert {"a=x,y,b=3", 'a="1,b=2",b=3'} < {*names}
+
+
+def test_a_score_that_was_a_float32_meets_its_threshold():
+    scores = [0.699999988079071, 0.6999999, "70%", "12.3 %", 2**24 + 2]
+    found = plain(decode([GOOD | {"score": score} for score in scores]))
+    assert column(found, "scores") == [[0.7], [0.6999999], [0.7], [0.123], [2**24 + 2]]
+
+
+@pytest.mark.parametrize(
+    ("start", "unit"),
+    [("", "1,0.5\n"), ("", "{}\n"), ("[", "{},"), ("[", "1,"), ("[", "["), ("G\n", "x\n")],
+)
+def test_a_large_bad_body_is_refused_in_little_memory(start, unit):
+    body = (start.replace("G", json.dumps(GOOD)) + unit * (15_000_000 // len(unit))).encode()
+    decoder, checked = MessageDecoder(Fields()), []
+    check = decoder._checker.check
+    decoder._checker.check = lambda raw: checked.append(raw.size) or check(raw)
+    with pytest.raises(InputError, match=r"bad events|never closed"):
+        decoder.body(body)
+    assert sum(checked) < 250_000
+
+
+def test_a_body_with_many_bad_events_keeps_its_good_ones():
+    decoded = MessageDecoder(Fields()).body(b"\n".join(texts([GOOD, {"score": 1}] * 15_000)))
+    assert (len(decoded.batch), decoded.rejections[-1][:2]) == (15_000, (29_999, "missing_label"))

@@ -1,0 +1,69 @@
+"""What comes with a message: a Kafka record's key, and Kafka's or HTTP's headers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rocstream.decode.columns import Column
+from rocstream.decode.fields import Fields
+from rocstream.decode.list_columns import ListColumn
+
+Headers = Iterable[tuple[str, Any]] | None
+
+_KEY, _HEADER = "@key", "@header."
+# KServe and Seldon log a CloudEvent's type, such as org.kubeflow.serving.inference.request.
+_TYPE_HEADERS = ("ce-type", "type")
+_REQUEST_TYPE = "inference.request"
+
+
+class EnvelopeFields:
+    """The fields that are named ``@key`` or ``@header.NAME``."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._reads_key = any(name.partition(".")[0] == _KEY for name in fields.names)
+        self._headers = {
+            name: _folded(name.removeprefix(_HEADER))
+            for name in fields.names
+            if name.startswith(_HEADER)
+        }
+
+    def __bool__(self) -> bool:
+        return self._reads_key or bool(self._headers)
+
+    def columns(
+        self, rows: Sequence[int], key: Callable[[int], Any], headers: Callable[[int], Headers]
+    ) -> dict[str, Column]:
+        columns: dict[str, Column] = {}
+        if self._reads_key:
+            columns[_KEY] = ListColumn([_plain(key(row)) for row in rows])
+        if self._headers:
+            found = [by_name(headers(row)) for row in rows]
+            for name, header in self._headers.items():
+                columns[name] = ListColumn([_plain(each.get(header)) for each in found])
+        return columns
+
+
+def by_name(headers: Headers) -> dict[str, Any]:
+    return {_folded(name): value for name, value in headers} if headers else {}
+
+
+def is_request(headers: Headers) -> bool:
+    """Whether the headers say that a message holds what a model was asked."""
+    if not headers:
+        return False
+    found = by_name(headers)
+    return any(str(_plain(found.get(name))).endswith(_REQUEST_TYPE) for name in _TYPE_HEADERS)
+
+
+def _folded(name: str) -> str:
+    """CloudEvents writes ``Ce-Id`` over HTTP and ``ce_id`` on Kafka."""
+    return name.lower().replace("_", "-")
+
+
+def _plain(value: Any) -> Any:
+    """Bytes as text, without JSON's quotes, or in hexadecimal if they are not text."""
+    if not isinstance(value, bytes):
+        return value
+    text = value.decode(errors="surrogateescape")
+    if not (text.isprintable() or (text.startswith("{") and text.rstrip().endswith("}"))):
+        return "0x" + value.hex()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
