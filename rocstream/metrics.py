@@ -146,6 +146,15 @@ COMPARISON = {
     "roc_auc_difference_lower": _contest("Lower end of its 95% interval.", lambda c: c.interval[0]),
     "roc_auc_difference_upper": _contest("Upper end of its 95% interval.", lambda c: c.interval[1]),
     "roc_auc_difference_p_value": _contest("Two-sided DeLong p-value.", lambda c: c.p_value),
+    "average_precision_difference": _contest(
+        "Average precision less the champion's.", lambda c: c.average_precision_difference
+    ),
+    "average_precision_difference_lower": _contest(
+        "Lower end of its 95% interval.", lambda c: c.average_precision_interval[0]
+    ),
+    "average_precision_difference_upper": _contest(
+        "Upper end of its 95% interval.", lambda c: c.average_precision_interval[1]
+    ),
 }
 
 DRIFT = {

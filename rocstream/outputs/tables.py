@@ -2,190 +2,182 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from rocstream.eventtime.times import iso_time
 from rocstream.metrics import PARTIAL_MAX_FPR
+from rocstream.outputs import rows
 from rocstream.outputs.advice import advice, positives_are_rare
-from rocstream.outputs.report import Report
-from rocstream.outputs.wording import UNDEFINED, number_text, printable, range_text, remarks
-from rocstream.snapshot import SeriesKey, SeriesResult, Snapshot, WindowResult
+from rocstream.outputs.remarks import remarks
+from rocstream.outputs.report import Report, main_window
+from rocstream.outputs.rows import Row
+from rocstream.outputs.subjects import ModelResults, WindowScores, models_of
+from rocstream.outputs.wording import count_text, number_text, printable
+from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot, WindowResult
 
-Row = dict[str, str]
-WHOLE = "all"
-
-_LEFT = {
-    "model",
-    "segment",
-    "class",
-    "window",
-    "champion",
-    "test",
-    "kind",
-    "threshold is",
-    "left out",
-}
+_WIDTH = 100
+_DIGITS = 5
+_MAX_SEGMENT_EPISODES = 20
 
 
 def report_text(report: Report) -> str:
     snapshot = report.snapshot
-    unsegmented = [series for series in snapshot.series if series.key.segment is None]
-    labelled = [series for series in unsegmented if series.windows[WHOLE].events]
-    rare = not snapshot.multiclass and any(positives_are_rare(s.windows[WHOLE]) for s in labelled)
+    models = models_of(snapshot)
+    wholes = [series for series in snapshot.series if series.key.segment is None]
+    labelled = [series for series in wholes if main_window(series.windows).events]
+    rare = any(positives_are_rare(main_window(model.whole.windows)) for model in models.values())
+    title = f"{printable(report.title)}: {count_text(snapshot.events, 'event')}"
     sections = [
-        "\n".join([f"{printable(report.title)}: {snapshot.events:,} events", *remarks(report)]),
-        _table("Means over classes", _means(snapshot)),
+        "\n".join([title, *remarks(report)]),
+        _incidents(snapshot) or _no_incident(models),
+        _table("Requirements", map(rows.requirement_row, report.requirements)),
+        _table("Means over classes", _rankings(snapshot.multiclass, rare)),
         _table("Ranking", _rankings(snapshot.series, rare) if labelled else ()),
-        "\n".join(_advice(unsegmented)),
+        "\n".join(_advice(models)),
         _table("Estimated without labels (assumes calibration holds)", _estimates(snapshot.series)),
+        _table(f"By {report.period}, with the change in ROC AUC", _periods(report, rare)),
+        _table("Against the reference", _references(report)),
         _table("Against the champion", _comparisons(snapshot)),
+        "\n".join(_wrapped(rows.verdict_sentence(result)) for result in snapshot.comparisons),
         _table("Thresholds", _thresholds(labelled)),
         _table("Separation and calibration", map(_summaries, labelled)),
-        _table("Drift", _episodes(snapshot.series)) or _no_drift(unsegmented),
+        _episodes(snapshot.series),
     ]
     return "\n\n".join(filter(None, sections))
 
 
-def _names(key: SeriesKey, window: str = WHOLE) -> Row:
-    names = {"model": key.model, "segment": key.segment, "class": key.class_name}
-    row = {part: printable(name or "") for part, name in names.items()}
-    return row | {"window": "" if window == WHOLE else window}
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
-def _means(snapshot: Snapshot) -> Iterator[Row]:
-    for result in snapshot.multiclass:
-        for name, window in result.windows.items():
-            yield _names(result.key, name) | {
-                "events": f"{window.events:,}",
-                "macro ROC AUC": number_text(window.roc_auc(), 5),
-                "weighted ROC AUC": number_text(window.roc_auc("weighted"), 5),
-                "macro avg precision": number_text(window.average_precision(), 5),
-                "weighted avg precision": number_text(window.average_precision("weighted"), 5),
-                "left out": printable(", ".join(window.left_out)),
-            }
+def _incidents(snapshot: Snapshot) -> str:
+    lines: list[str] = []
+    for incident in rows.latest_first(snapshot.incidents):
+        facts = rows.incident_row(incident).items()
+        sentence = f"{printable(incident.model)}: {rows.incident_sentence(incident)}"
+        lines.append(_wrapped(sentence, "  "))
+        lines += (f"    {name:5}  {text}" for name, text in facts if text)
+    return "\n".join(["Incidents", *lines]) if lines else ""
 
 
-def _windows(series: Iterable[SeriesResult]) -> Iterator[tuple[Row, WindowResult]]:
-    for own in series:
-        for name, window in own.windows.items():
-            yield _names(own.key, name), window
+def _no_incident(models: Mapping[str, ModelResults]) -> str:
+    wholes = [model.whole for model in models.values()]
+    if any(whole.kinds("fine") or whole.kinds("drifting") for whole in wholes):
+        return "Incidents: none found."
+    warming_up = any(whole.kinds("warming_up") for whole in wholes)
+    return "Incidents: too few events to tell." if warming_up else ""
 
 
-def _rankings(series: Iterable[SeriesResult], rare: bool) -> Iterator[Row]:
-    for names, window in _windows(series):
-        roc = {
-            "ROC AUC": number_text(window.roc_auc(), 5),
-            "95% interval": range_text(window.interval),
-        }
-        pr = {
-            "avg precision": number_text(window.average_precision(), 5),
-            "prevalence": number_text(window.prevalence(), 4),
-        }
-        counts = {"events": f"{window.events:,}", "positives": f"{window.positives:,}"}
-        yield names | counts | (pr | roc if rare else roc | pr)
+def _names(key: SeriesKey, window: str, windows: Iterable[str]) -> Row:
+    """The main window goes unnamed."""
+    return rows.names_row(key) | {"window": "" if window == next(iter(windows)) else window}
 
 
-def _advice(series: Iterable[SeriesResult]) -> Iterator[str]:
-    subjects: dict[str, list[str]] = {}
-    for own in series:
-        if own.key.class_name is None:
-            for note in advice(own.windows[WHOLE]):
-                subjects.setdefault(note, []).append(printable(own.key.model))
-    for note, models in subjects.items():
-        yield textwrap.fill(f"{', '.join(models)}: {note}", 100, break_on_hyphens=False)
+def _rankings(results: Iterable[SeriesResult | MulticlassResult], rare: bool) -> Iterator[Row]:
+    for result in results:
+        windows: Mapping[str, WindowScores] = result.windows
+        for window, scores in windows.items():
+            names = _names(result.key, window, windows)
+            yield names | rows.counts_row(scores) | rows.ranking_row(scores, rare, _DIGITS)
 
 
-def _estimates(series: Iterable[SeriesResult]) -> Iterator[Row]:
-    for names, window in _windows(series):
-        if estimate := window.estimate:
-            yield names | {
-                "predictions": f"{estimate.predictions:,}",
-                "estimated ROC AUC": number_text(estimate.estimated_roc_auc),
-                "estimated avg precision": number_text(estimate.estimated_average_precision),
-            }
+def _advice(models: Mapping[str, ModelResults]) -> Iterator[str]:
+    concerned: dict[str, list[str]] = {}
+    for name, model in models.items():
+        for note in advice(main_window(model.whole.windows), model.whole.series[0]):
+            concerned.setdefault(note, []).append(printable(name))
+    for note, names in concerned.items():
+        yield _wrapped(f"{', '.join(names)}: {note}")
+
+
+def _estimates(results: Iterable[SeriesResult]) -> Iterator[Row]:
+    for series in results:
+        for window, scores in series.windows.items():
+            if scores.estimate:
+                yield _names(series.key, window, series.windows) | rows.estimate_row(
+                    scores.estimate
+                )
+
+
+def _periods(report: Report, rare: bool) -> Iterator[Row]:
+    for key, periods in report.periods.items():
+        for row in rows.period_rows(periods, report.period, rare):
+            yield rows.names_row(key) | row
+
+
+def _references(report: Report) -> Iterator[Row]:
+    for key, result in report.against_reference.items():
+        yield rows.names_row(key) | rows.reference_row(result)
 
 
 def _comparisons(snapshot: Snapshot) -> Iterator[Row]:
     for result in snapshot.comparisons:
-        for name, own in result.windows.items():
-            if not math.isnan(own.difference):
-                yield _names(SeriesKey(result.model), name) | {
-                    "champion": printable(result.champion),
-                    "test": "paired" if own.paired else "unpaired",
-                    "ROC AUC difference": f"{own.difference:+.4f}",
-                    "95% interval": range_text(own.interval),
-                    "p": UNDEFINED if math.isnan(own.p_value) else f"{own.p_value:.2g}",
-                }
+        for window, comparison in result.windows.items():
+            if not math.isnan(comparison.difference):
+                names = _names(SeriesKey(result.model), window, result.windows)
+                yield names | rows.comparison_row(result.champion, comparison)
 
 
-def _thresholds(series: Iterable[SeriesResult]) -> Iterator[Row]:
-    for own in series:
-        window = own.windows[WHOLE]
-        best = f"best ({window.goal.criterion})"
-        for role, point in (("in use", window.in_use), (best, window.suggested)):
-            if not math.isnan(point.threshold):
-                counts = {name: getattr(point, name.lower()) for name in ("TP", "FP", "FN", "TN")}
-                rates = {"recall": point.recall, "FPR": point.fpr, "precision": point.precision}
-                yield (
-                    _names(own.key)
-                    # In full, as a rounded threshold would not give these counts.
-                    | {"threshold is": role, "threshold": repr(point.threshold)}
-                    | {name: f"{count:,.2f}".removesuffix(".00") for name, count in counts.items()}
-                    | {
-                        name: number_text(rate, 3)
-                        for name, rate in (rates | {"F1": point.f1}).items()
-                    }
-                )
+def _thresholds(results: Iterable[SeriesResult]) -> Iterator[Row]:
+    for series in results:
+        scores = main_window(series.windows)
+        best = f"best ({scores.goal.criterion})"
+        for role, point in (("in use", scores.in_use), (best, scores.suggested)):
+            if math.isnan(point.threshold):
+                continue
+            counts = {"TP": point.tp, "FP": point.fp, "FN": point.fn, "TN": point.tn}
+            rates = {"recall": point.recall, "FPR": point.fpr, "precision": point.precision}
+            yield (
+                rows.names_row(series.key)
+                # In full, as a rounded threshold would not give these counts.
+                | {"threshold is": role, "threshold": repr(point.threshold)}
+                | {name: f"{count:,.2f}".removesuffix(".00") for name, count in counts.items()}
+                | {name: number_text(rate, 3) for name, rate in (rates | {"F1": point.f1}).items()}
+            )
 
 
 def _summaries(series: SeriesResult) -> Row:
-    window = series.windows[WHOLE]
-    return _names(series.key) | {
-        f"partial AUC to FPR {PARTIAL_MAX_FPR}": number_text(
-            window.partial_roc_auc(PARTIAL_MAX_FPR)
-        ),
-        "Gini": number_text(window.gini()),
-        "KS": number_text(window.ks_separation()),
-        "Brier": number_text(window.brier_score()),
-        "log loss": number_text(window.log_loss()),
-        "calibration error": number_text(window.expected_calibration_error()),
+    scores: WindowResult = main_window(series.windows)
+    values = {
+        f"partial AUC to FPR {PARTIAL_MAX_FPR}": scores.partial_roc_auc(PARTIAL_MAX_FPR),
+        "Gini": scores.gini(),
+        "KS": scores.ks_separation(),
+        "Brier": scores.brier_score(),
+        "log loss": scores.log_loss(),
+        "calibration error": scores.expected_calibration_error(),
     }
+    return rows.names_row(series.key) | {name: number_text(value) for name, value in values.items()}
 
 
-def _episodes(series: Iterable[SeriesResult]) -> Iterator[Row]:
-    for own in series:
-        for episode in own.drift.episodes if own.drift else ():
-            start, end = episode.start_time, episode.end_time
-            yield _names(own.key) | {
-                "kind": episode.kind,
-                "size": f"{episode.size:+.3f}",
-                "from event": f"{episode.start_event:,}",
-                "to event": "ongoing" if episode.end_event is None else f"{episode.end_event:,}",
-                "from time": "" if start is None else iso_time(start),
-                "to time": "" if end is None else iso_time(end),
-            }
+def _episodes(results: Iterable[SeriesResult]) -> str:
+    """All of the models', and the first few of the segments', which can number thousands."""
+    found = [
+        rows.names_row(series.key) | rows.episode_row(episode)
+        for series in results
+        for episode in (series.drift.episodes if series.drift else ())
+    ]
+    of_segments = [row for row in found if row["segment"]]
+    shown = [row for row in found if not row["segment"]] + of_segments[:_MAX_SEGMENT_EPISODES]
+    rest = len(found) - len(shown)
+    return _table("Drift episodes", shown) + f"\n  and {rest:,} more, which --json lists" * bool(
+        rest
+    )
 
 
-def _no_drift(series: Iterable[SeriesResult]) -> str:
-    states = {kind.state for own in series if own.drift for kind in own.drift.kinds.values()}
-    if states == {"warming_up"}:
-        return "Drift: too few events to tell."
-    return "Drift: none found." if states else ""
-
-
-def _table(title: str, rows: Iterable[Row]) -> str:
-    """Columns that are empty throughout are left out, and so is a table with no rows."""
-    body = list(rows)
-    if not body:
+def _table(title: str, body: Iterable[Row]) -> str:
+    """A table with no rows is left out."""
+    lines = list(body)
+    if not lines:
         return ""
-    columns = [name for name in body[0] if any(row[name] for row in body)]
-    lines = [{name: name for name in columns}, *body]
-    widths = {name: max(len(line[name]) for line in lines) for name in columns}
+    columns = rows.columns(lines)
+    lines.insert(0, {name: name for name in columns})
+    widths = {name: max(len(line.get(name, "")) for line in lines) for name in columns}
 
     def text(line: Row) -> str:
         cells = (
-            (str.ljust if name in _LEFT else str.rjust)(line[name], widths[name])
-            for name in columns
+            (str.ljust if name in rows.WORD_COLUMNS else str.rjust)(line.get(name, ""), width)
+            for name, width in widths.items()
         )
         return ("  " + "  ".join(cells)).rstrip()
 

@@ -1,59 +1,99 @@
-"""Numbers, names and remarks as text. The report and the page word them alike."""
+"""Numbers, names and times as text. The report and the page word them alike."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from rocstream.join import JoinStats
-from rocstream.outputs.report import Report
-from rocstream.snapshot import SeriesResult
+from rocstream.batch import VERSION_FIELD
+from rocstream.eventtime.times import iso_time
+from rocstream.snapshot import SeriesKey
 
 UNDEFINED = "-"
 
-
-def remarks(report: Report) -> Iterator[str]:
-    """What became of the events, where that is not plain."""
-    snapshot = report.snapshot
-    if snapshot.rejected:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in snapshot.rejected.items())
-        yield f"Skipped: {reasons}."
-    for level, count in snapshot.overflow.items():
-        yield f"{count:,} events are in no {level}'s results: raise --max-series."
-    if report.sorted_by_time:
-        yield "The events were not in order of time. They were sorted, and count in that order."
-    if any(map(_has_few_moments, snapshot.series)):
-        yield (
-            "The events share too few distinct times for drift to be tested well. "
-            "If they are in order, --time '' tests by count instead."
-        )
-    if report.join:
-        yield _join(report.join)
-
-
-def _has_few_moments(series: SeriesResult) -> bool:
-    events = sum(period.bins.events for period in series.timeline)
-    return bool(series.drift and series.timed and len(series.timeline) < 12 and events > 10_000)
-
-
-def _join(stats: JoinStats) -> str:
-    others = {
-        "predictions without a label": stats.pending_predictions + stats.expired,
-        "labels without a prediction": stats.pending_labels + stats.unmatched_labels,
-        "repeats": stats.repeated_predictions + stats.repeated_labels,
-        "labels that contradict an earlier one": stats.conflicting_labels,
-        "dropped at the disk limit": stats.dropped_for_space,
-    }
-    rest = "".join(f"; {count:,} {what}" for what, count in others.items() if count)
-    return f"Joined {stats.matched:,} of {stats.predictions:,} predictions to a label{rest}."
+_KINDS = {"roc_auc": "ROC AUC", "score": "scores"}
+_UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
+_MAX_LISTED = 5
 
 
 def number_text(value: float, digits: int = 4) -> str:
     return UNDEFINED if math.isnan(value) else f"{value:.{digits}f}"
 
 
-def range_text(ends: Sequence[float]) -> str:
-    return UNDEFINED if math.isnan(ends[0]) else f"{ends[0]:.4f} to {ends[1]:.4f}"
+def change_text(value: float, digits: int = 4) -> str:
+    return UNDEFINED if math.isnan(value) else f"{value:+z.{digits}f}"
+
+
+def range_text(ends: Sequence[float], digits: int = 4) -> str:
+    return UNDEFINED if math.isnan(ends[0]) else f"{ends[0]:.{digits}f} to {ends[1]:.{digits}f}"
+
+
+def count_text(count: int, noun: str) -> str:
+    """
+    >>> count_text(1, "event"), count_text(1200, "event")
+    ('1 event', '1,200 events')
+    """
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration_text(seconds: float) -> str:
+    """In the largest unit of which there are two.
+
+    >>> duration_text(100), duration_text(9.2 * 86_400)
+    ('100 seconds', '9 days')
+    """
+    for unit, length_s in _UNITS:
+        if seconds >= 2 * length_s:
+            return count_text(int(seconds // length_s), unit)
+    return count_text(max(int(seconds), 0), "second")
+
+
+def moment_text(time: float | None, event: int | None = None) -> str:
+    """The time or, where events have none, the count of events."""
+    return f"event {event:,}" if time is None else iso_time(time)
+
+
+def list_text(names: Iterable[str]) -> str:
+    """
+    >>> list_text("abc"), list_text("abcdefgh")
+    ('a, b and c', 'a, b, c, d, e and 3 more')
+    """
+    shown = [*map(printable, names)]
+    if len(shown) > _MAX_LISTED + 1:
+        shown[_MAX_LISTED:] = [f"{len(shown) - _MAX_LISTED:,} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def kind_name(kind: str) -> str:
+    """What drifted, in words."""
+    return _KINDS.get(kind, kind.replace("_", " "))
+
+
+def kinds_text(kinds: Iterable[str]) -> str:
+    return list_text(map(kind_name, dict.fromkeys(kinds)))
+
+
+def field_name(field: str | None) -> str:
+    return "version" if field == VERSION_FIELD else printable(field or "")
+
+
+def segment_name(field: str | None, segment: str) -> str:
+    """
+    >>> segment_name("country", "de"), segment_name("model_version", "7"), segment_name(None, "web")
+    ('country de', 'version 7', 'web')
+    """
+    return f"{field_name(field)} {printable(segment)}".lstrip()
+
+
+def series_name(key: SeriesKey) -> str:
+    parts = [printable(key.model)]
+    if key.segment is not None:
+        parts.append(segment_name(key.field, key.segment))
+    if key.class_name is not None:
+        parts.append(f"{printable(key.class_name)} against the rest")
+    return ", ".join(parts)
 
 
 def printable(text: str) -> str:
     """A name from the data must not move the cursor or start a line of its own."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,31 +14,47 @@ from sklearn import metrics
 
 from rocstream import Monitor
 from rocstream.outputs.page import LivePage, live
+from rocstream.outputs.report import Report
 from rocstream.snapshot import Snapshot
-from tests.outputs.simulated import START, histogram, sample
+from tests.outputs.simulated import START, histogram, incident, sample, with_fields
+
+DAY = 86_400
 
 
-def view(monitor, **query):
-    return json.loads(LivePage().get("/view.json", query, monitor.snapshot()).body)
+def view(source, **query):
+    snapshot = source if isinstance(source, Snapshot) else source.snapshot()
+    return json.loads(LivePage().get("/view.json", query, Report("", snapshot)).body)
 
 
-def cards(monitor, **query):
-    found = {card["id"]: card for card in view(monitor, **query)["cards"]}
+def cards(source, **query):
+    found = {card["id"]: card for card in view(source, **query)["cards"]}
     for card in found.values():
         Figure(card.get("figure"))  # refuses any attribute that Plotly does not know
     return found
 
 
 def tiles(found):
-    return {tile["label"]: tile for tile in found["headline"]["tiles"]}
+    return {tile["label"]: tile for tile in found["subject"]["tiles"]}
 
 
-def rows(table):
+def rows(card):
+    table = card["table"]
     return {row[0]: dict(zip(table["columns"], row, strict=True)) for row in table["rows"]}
 
 
 def legend(card):
     return [trace["name"] for trace in card["figure"]["data"] if trace.get("showlegend")]
+
+
+def trace(card, uid):
+    return next((one for one in card["figure"]["data"] if one.get("uid") == uid), None)
+
+
+def two_models(*incidents):
+    monitor = Monitor(["all"])
+    times = START + np.arange(6000)
+    monitor.update_many(*sample(6000), model=["churn", "fraud"] * 3000, time=times)
+    return replace(monitor.snapshot(), incidents=incidents)
 
 
 def test_the_numbers_are_those_of_scikit_learn():
@@ -46,20 +64,22 @@ def test_the_numbers_are_those_of_scikit_learn():
     monitor.update_many(y_true, {"old": y_score, "new": noisy})
     found = cards(monitor, model="new")
     auc = metrics.roc_auc_score(y_true, noisy)
-    difference = f"{auc - metrics.roc_auc_score(y_true, y_score):+.4f}"
-    assert {label: tile["value"] for label, tile in tiles(found).items() if label != "Drift"} == {
+    assert {label: tile["value"] for label, tile in tiles(found).items() if label != "State"} == {
         "ROC AUC": f"{auc:.4f}",
         "Average precision": f"{metrics.average_precision_score(y_true, noisy):.4f}",
         "Labelled events": "1,500",
-        "ROC AUC against old": difference,
     }
-    contest = rows(found["models"]["tables"][0])["new"]["ROC AUC against old"]
-    assert contest.startswith(difference) and contest.endswith("p < 0.001, paired)")
+    difference = f"{auc - metrics.roc_auc_score(y_true, y_score):+.4f}"
+    assert rows(found["comparisons"])["new"]["ROC AUC difference"] == difference
+    assert found["comparisons"]["text"].startswith("new ranks worse than old, by 0.")
 
-    rates, *matrices = found["threshold"]["tables"]
-    for threshold, matrix in zip(rates["rows"][0][1:], matrices, strict=True):
-        (tn, fp), (fn, tp) = metrics.confusion_matrix(y_true, noisy >= float(threshold))
-        assert matrix["rows"] == [["positive", f"{tp}", f"{fn}"], ["negative", f"{fp}", f"{tn}"]]
+    chooser = found["threshold"]["chooser"]
+    for threshold, tp, fp in filter(
+        None, [chooser["in_use"], *chooser["goals"].values(), *chooser["points"]]
+    ):
+        flagged = noisy >= float(threshold)
+        assert (tp, fp) == (flagged[y_true].sum(), flagged[~y_true].sum())
+    assert sum(chooser["goals"]["Flag the top 100"][1:]) == 100
 
 
 @pytest.mark.parametrize(("prevalence", "first"), [(0.3, "roc"), (0.02, "pr")])
@@ -68,7 +88,7 @@ def test_rare_positives_put_precision_first(prevalence, first):
     monitor.update_many(*sample(3000, prevalence))
     found, rare = cards(monitor), first == "pr"
     assert next(name for name in found if name in ("roc", "pr")) == first
-    assert next(iter(tiles(found))) == ("Average precision" if rare else "ROC AUC")
+    assert list(tiles(found))[1] == ("Average precision" if rare else "ROC AUC")
     assert any("flatters" in note for note in view(monitor)["notes"]) == rare
 
 
@@ -77,14 +97,16 @@ def test_multiclass_shows_the_means_and_the_classes_left_out():
     y_true, y_score = rng.integers(0, 3, 600), rng.dirichlet([1] * 4, 600)
     monitor = Monitor(["all"], classes=[0, 1, 2, 3])
     monitor.update_many(y_true, y_score, model=["a", "b"] * 300, segment="web")
-    found = cards(monitor, model="b", **{"class": "2"})
-    aucs = [metrics.roc_auc_score(y_true[1::2] == own, y_score[1::2, own]) for own in range(3)]
-    assert tiles(found)["Macro ROC AUC"]["value"] == f"{np.mean(aucs):.4f}"
-    assert rows(found["models"]["tables"][0])["b"]["classes left out"] == "1"
-    assert rows(found["classes"]["tables"][0])["2"]["ROC AUC"] == f"{aucs[2]:.4f}"
-    assert legend(found["roc"]) == ["0", "1", "2"]
-    assert found["threshold"]["caption"] == "2 against the rest"
-    assert found["segments"]["figure"]["data"][1]["x"] == pytest.approx([np.mean(aucs)])
+    aucs = [metrics.roc_auc_score(y_true[1::2] == one, y_score[1::2, one]) for one in range(3)]
+    for segment in {}, {"segment": "web"}:
+        found = cards(monitor, model="b", **segment, **{"class": "2"})
+        assert tiles(found)["Macro ROC AUC"]["value"] == f"{np.mean(aucs):.4f}"
+        assert rows(found["models"])["b"]["left out"] == "3"
+        assert rows(found["classes"])["2"]["ROC AUC"] == f"{aucs[2]:.4f}"
+        assert found["classes"]["table"]["links"][2] == {"model": "b", "class": "2"} | segment
+        assert legend(found["roc"]) == ["0", "1", "2"]
+        assert found["threshold"]["chooser"]["points"][-1][1] == (y_true[1::2] == 2).sum()
+        assert rows(found["segments"])["web"]["macro ROC AUC"] == f"{np.mean(aucs):.4f}"
     assert view(monitor)["notes"] == ["Left out of the means, with no events in this window: 3."]
 
 
@@ -94,50 +116,128 @@ def test_logits_have_no_reliability_and_no_default_threshold():
     found = cards(monitor)
     assert "not probabilities" in found["reliability"]["reason"]
     assert "--threshold" in found["threshold"]["footnote"]
-    assert found["threshold"]["tables"][0]["rows"][0] == ["threshold", "-", "2.0"]
+    assert found["threshold"]["chooser"]["in_use"] is None
 
 
-def test_one_class_and_an_empty_window_say_so():
-    monitor = Monitor(["1m", "1h"])
-    monitor.update_many([0, 0], [0.1, 0.7], model="quiet", time=START)
-    monitor.update_many([0, 1], [0.1, 0.7], model="busy", time=START + 600)
-    found = cards(monitor, model="quiet", window="1h")
-    assert tiles(found)["ROC AUC"]["value"] == "-"
-    assert legend(found["roc"]) == ["busy"] and legend(found["distribution"]) == ["negatives"]
-    assert "No event is positive" in view(monitor, model="quiet", window="1h")["notes"][0]
-    found = cards(monitor, model="quiet", window="1m")
-    assert found["threshold"]["reason"] == "No labelled event is in this window."
+def test_each_absent_figure_has_a_true_reason():
+    monitor = Monitor([2, "all"])
+    monitor.update_many([0, 0], [0.1, 0.7], model="negative")
+    monitor.update_many([1, 0, 0, 0], [0.8, 0.1, 0.7, 0.2], model="one positive")
+    found = cards(monitor, model="negative")
+    assert (
+        tiles(found)["ROC AUC"] | {"value": "-", "detail": "no positives"}
+        == tiles(found)["ROC AUC"]
+    )
+    assert not any("reason" in card and "caption" in card for card in found.values())
+    assert "both positives and negatives" in found["history"]["reason"]
+    assert "Check the positive label" in view(monitor, model="negative")["notes"][0]
+
+    (note,) = view(monitor, model="one positive", window="2")["notes"]
+    assert note.startswith("No event is positive here") and "label" not in note
+    found = cards(monitor, model="one positive", window="all")
+    assert tiles(found)["ROC AUC"]["detail"] == "too few of one class for an interval"
+    lines = [one for one in found["history"]["figure"]["data"] if "text" in one]
+    assert [line["text"] for line in lines] == [["4 events"]]
 
 
-def test_unlabelled_scores_give_marked_estimates_and_drift():
+def test_unlabelled_scores_give_marked_estimates():
     y_true, y_score = sample(10_000)
     monitor = Monitor(["all"], reference=histogram(y_true, y_score))
-    monitor.update_many(None, y_score**3)
+    monitor.update_many(None, y_score)
     found = cards(monitor)
     estimate = tiles(found)["Estimated ROC AUC"]
     assert estimate["value"].startswith("≈ 0.") and estimate["detail"].startswith("Not measured")
     assert tiles(found)["ROC AUC"]["value"] == "-"
-    assert tiles(found)["Drift"]["value"] == "Drifting"
-    assert rows(found["episodes"]["tables"][0])["score"]["to"] == "still going"
+    assert found["threshold"]["reason"] == "No labelled event is in this window."
 
 
-def test_drift_in_words_through_an_episode():
-    monitor, states = Monitor(["all"]), []
-    for seed, (size, gap) in enumerate([(10, 1.5), (20_000, 1.5), (5000, 0.3), (30_000, 1.5)]):
-        monitor.update_many(*sample(size, gap=gap, seed=seed))
-        states.append(tiles(cards(monitor))["Drift"]["value"])
-    assert states == ["Warming up", "None", "Drifting", "Recovered"]
+def test_an_open_incident_leads_whichever_model_is_chosen():
+    snapshot = two_models(incident("fraud"))
+    assert view(snapshot)["chosen"]["model"] == "fraud"
+    found = cards(snapshot, model="churn")
+    notice = found["lead"]["notices"][0]
+    assert next(iter(found)) == "lead" and notice["text"] == "Ranking got worse in country de."
+    assert dict(notice["facts"]) == {
+        "began": "2023-11-14T23:13:20Z",
+        "alarm": "2023-11-14T23:28:20Z",
+        "size": "-0.330 in ROC AUC",
+        "where": "country de",
+    }
+    assert notice["links"][1][1] == {"model": "fraud", "field": "country", "segment": "de"}
+    assert rows(found["models"])["fraud"]["state"] == "incident"
+    assert trace(found["history"], "incident") is None
+    assert trace(cards(snapshot)["history"], "incident")["x"][0] == (START + 3600) * 1000
 
 
-def test_a_steady_model_does_not_hide_a_drifting_segment():
+@pytest.mark.parametrize(("ended", "tone"), [("accepted", ""), ("recovered", "fine")])
+def test_an_ended_incident_says_how_and_when(ended, tone):
+    snapshot = two_models(incident("churn", ended=ended, end_time=START + 5000, end_event=5000))
+    found = cards(snapshot, model="churn")
+    state = tiles(found)["State"]
+    assert (state["value"], state["tone"]) == (ended.title(), tone)
+    assert state["detail"] == "at 2023-11-14T23:36:40Z"
+    assert f"ended as {ended} at 2023-11-14T23:36:40Z" in found["lead"]["notices"][0]["text"]
+
+
+def test_a_calm_page_says_what_is_watched_and_how_fresh_it_is():
+    def notice(size, age_s=0, **options):
+        monitor = Monitor(["all"], **options)
+        monitor.update_many(*sample(size), time=time.time() - age_s - np.arange(size)[::-1])
+        (found,) = cards(monitor)["lead"]["notices"]
+        return found["heading"], found["tone"], found["text"]
+
+    heading, tone, text = notice(30_000, age_s=150)
+    assert (heading, tone) == ("No open incident", "fine")
+    assert text.startswith("Watching default for changes in ROC AUC")
+    assert text.endswith("The newest event is 2 minutes old.")
+    assert notice(10)[:2] == ("Warming up", "")
+    assert notice(10, drift=False)[:2] == ("Drift is not tested", "")
+    heading, tone, text = notice(30_000, age_s=9.1 * DAY)
+    assert (heading, tone) == ("The data is old", "warning") and "is 9 days old" in text
+
+
+def test_a_model_that_ended_early_does_not_date_the_page():
     monitor = Monitor(["all"])
-    monitor.update_many(*sample(20_000), segment="small")
-    y_true, y_score = sample(400_000, seed=1)
-    y_score[::100] = y_score[::100][::-1]
-    monitor.update_many(y_true, y_score, segment=["small", *["large"] * 99] * 4000)
-    found = cards(monitor)
-    assert tiles(found)["Drift"]["detail"] == "1 segment, but not the whole model"
-    assert legend(found["segments"]) == ["drifting"]
+    monitor.update_many([0, 1], [0.1, 0.7], model="early", time=START)
+    monitor.update_many([0, 1], [0.1, 0.7], model="late", time=START + 3 * DAY)
+    shown = view(monitor, model="early")
+    assert shown["status"] == "4 events, up to 2023-11-17T22:13:20Z"
+    assert any("early was at 2023-11-14T22:13:20Z, 3 days before" in n for n in shown["notes"])
+
+
+def test_the_best_segment_comes_first_when_it_has_fallen_most():
+    monitor, names = Monitor([12_000]), [f"shop={number}" for number in range(4)]
+    for seed, best_gap in enumerate([3, 3, 3, 3, 3, 1.6]):
+        parts = [
+            sample(12_000, gap=gap, seed=seed * 4 + at)
+            for at, gap in enumerate([1, 1, 1, best_gap])
+        ]
+        y_true, y_score = (
+            np.stack(columns, axis=1).ravel() for columns in zip(*parts, strict=True)
+        )
+        monitor.update_many(y_true, y_score, segment=names * 12_000)
+    found = cards(with_fields(monitor.snapshot()))
+    table = rows(found["segments"])
+    assert (
+        next(iter(table))
+        == found["ranking"]["figure"]["layout"]["yaxis"]["ticktext"][0]
+        == "shop 3"
+    )
+    assert table["shop 3"]["ROC AUC"] == max(row["ROC AUC"] for row in table.values())
+
+
+def test_a_segment_opens_with_its_own_results():
+    y_true, y_score = sample(900)
+    monitor = Monitor(["all"])
+    monitor.update_many(y_true, y_score, segment=["country=de", "language=de", "de"] * 300)
+    snapshot = with_fields(monitor.snapshot())
+    links = cards(snapshot)["segments"]["table"]["links"]
+    for link in links:
+        first = ["country", "language", None].index(link.get("field"))
+        auc = metrics.roc_auc_score(y_true[first::3], y_score[first::3])
+        assert tiles(cards(snapshot, **link))["ROC AUC"]["value"] == f"{auc:.4f}"
+        assert view(snapshot, **link)["chosen"] == link | {"window": "all"}
+    assert len(links) == 3
 
 
 def test_many_models_and_segments_make_a_small_view():
@@ -145,48 +245,62 @@ def test_many_models_and_segments_make_a_small_view():
     monitor = Monitor(["all"], drift=False)
     monitor.update_many(y_true, y_score, model="m00", segment=np.arange(30_000) % 1000)
     monitor.update_many(y_true, y_score, model=[f"m{at % 99 + 1:02}" for at in range(30_000)])
-    assert len(LivePage().get("/view.json", {}, monitor.snapshot()).body) < 300_000
+    assert len(json.dumps(view(monitor))) < 500_000
     found = cards(monitor)
-    assert len(found["models"]["tables"][0]["rows"]) == 100
-    assert "15 of 1,000 shown" in found["segments"]["caption"]
+    assert (len(rows(found["models"])), len(rows(found["segments"]))) == (100, 1000)
     assert "12 of 100 models" in found["roc"]["caption"]
     assert {"m00", "m57"} < set(legend(cards(monitor, model="m57")["roc"]))
+
+
+def test_long_names_that_differ_in_the_middle_can_be_told_apart():
+    names = [
+        f"payments-risk-scoring-{region}-gradient-boosted-{size}-trees-production-candidate"
+        for region in ("emea", "apac")
+        for size in ("deep", "flat")
+    ]
+    monitor = Monitor(["all"])
+    monitor.update_many(*sample(800), model=names * 200, segment=np.repeat(names, 200))
+    found = cards(monitor)
+    for labels in legend(found["roc"]), found["ranking"]["figure"]["layout"]["yaxis"]["ticktext"]:
+        assert len(set(labels)) == 4 and max(map(len, labels)) < len(names[0])
 
 
 def test_an_unknown_choice_falls_back():
     monitor = Monitor(["1h", "24h"])
     monitor.update(1, 0.5, model="fraud")
-    assert view(monitor, model="gone", window="2h")["chosen"] == {"window": "1h", "model": "fraud"}
+    shown = view(monitor, model="gone", window="2h", segment="web")
+    assert shown["chosen"] == {"window": "1h", "model": "fraud"}
 
 
 def test_skipped_events_are_shown_even_if_none_was_usable():
-    snapshot = Snapshot(("1h",), events=3, rejected={"bad_score": 3})
-    shown = json.loads(LivePage().get("/view.json", {}, snapshot).body)
+    shown = view(Snapshot(("1h",), events=3, rejected={"bad_score": 3}))
     assert shown["notes"] == ["Skipped: 3 bad_score."]
-    assert shown["cards"][0]["reason"] == "No event could be used."
+    assert shown["cards"][0]["notices"][0]["heading"] == "No event could be used"
 
 
-def test_a_costly_view_is_rebuilt_less_often(monkeypatch):
+def test_a_costly_view_is_rebuilt_less_often_unless_an_incident_opens(monkeypatch):
     cpu_s = iter(np.arange(100) / 10)  # each build seems to take a tenth of a second
     clock = SimpleNamespace(now=0, thread_time=lambda: next(cpu_s), monotonic=lambda: clock.now)
     monkeypatch.setattr(live, "time", clock)
-    page, first, second = LivePage(), Snapshot(events=1), Snapshot(events=2)
-    body = page.get("/view.json", {}, first).body
-    clock.now = 4
-    assert page.get("/view.json", {}, second).body is body
-    clock.now = 6
-    assert b"2 events" in (body := page.get("/view.json", {}, second).body)
-    clock.now = 60
-    assert page.get("/view.json", {}, second).body is body
+    page = LivePage()
+
+    def status_at(now, **fields):
+        clock.now = now
+        return json.loads(page.get("/view.json", {}, Report("", Snapshot(**fields))).body)["status"]
+
+    assert status_at(0, events=2) == status_at(4, events=3) == "2 events"
+    assert status_at(6, events=3) == "3 events"
+    assert status_at(7, events=4, incidents=(incident(),)) == "4 events"
 
 
 def test_serving_the_page_does_not_import_plotly():
     code = """
 import sys, rocstream
 from rocstream.outputs.page import LivePage
+from rocstream.outputs.report import Report
 monitor, page = rocstream.Monitor(), LivePage()
 monitor.update_many([0, 1], [0.2, 0.7])
-assert all(page.get(path, {}, monitor.snapshot()).body for path in page.paths)
+assert all(page.get(path, {}, Report("", monitor.snapshot())).body for path in page.paths)
 assert "plotly" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)

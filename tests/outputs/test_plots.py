@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn import metrics
@@ -6,7 +8,7 @@ from sklearn.calibration import calibration_curve
 from rocstream import Goal, Monitor, MulticlassHistogram, ScoreHistogram, SlidingWindow
 from rocstream.outputs import plots
 from rocstream.outputs.plots.timeline import MIN_PER_CLASS
-from tests.outputs.simulated import START, histogram, sample
+from tests.outputs.simulated import START, histogram, incident, sample
 
 
 def traces(figure, part):
@@ -100,32 +102,33 @@ def test_distributions_count_each_class(prevalence, gap):
 
 
 @pytest.mark.parametrize("timed", [True, False])
-def test_history_shows_a_fall_and_its_episode(timed):
+def test_history_shows_a_fall_and_its_incident(timed):
     y_true, y_score = sample(30_000)
     y_score[20_000:] = np.random.default_rng(1).permutation(y_score[20_000:])
     monitor = Monitor(["all"])
     monitor.update_many(y_true, y_score, time=START + np.arange(30_000) if timed else None)
-    figure = plots.history(monitor.snapshot())
+    fall = incident("default", began_time=START + 20_000, alarm_time=START + 21_000)
+    fall = replace(fall, began_event=20_000, alarm_event=21_000)
+    figure = plots.history(replace(monitor.snapshot(), incidents=(fall,)))
 
     def events(x):
         return np.array(x) / 1000 - START if timed else np.array(x)
 
-    (line,), (band,) = traces(figure, "auc"), traces(figure, "band")
+    (line,), (band,) = traces(figure, "line"), traces(figure, "band")
     at, auc = events(line.x), np.array(line.y)
     assert auc[at < 19_000].min() > 0.75 and auc[at > 21_000].max() < 0.65
-    assert (band.y[: len(auc)] > auc).all() and (band.y[::-1][: len(auc)] < auc).all()
+    assert (band.y[1 : len(auc) + 1] > auc).all() and (band.y[::-1][1 : len(auc) + 1] < auc).all()
     assert figure.layout.xaxis.type == ("date" if timed else "linear")
-    assert figure.layout.shapes
-    for shape in figure.layout.shapes:
-        assert 20_000 < events(shape.x0) < 26_000 and events(shape.x1) >= 29_999
+    (shade,) = traces(figure, "incident")
+    assert events(shade.x[0]) == 20_000 and events(shade.x[2]) >= 29_999
 
 
 def test_history_merges_thin_periods_and_loses_no_event():
     y_true, y_score = sample(5000, prevalence=0.03)
     monitor = Monitor(["all"])
     monitor.update_many(y_true, y_score)
-    (line,) = traces(plots.history(monitor.snapshot()), "auc")
-    sizes = [events for *_, events in line.customdata]
+    (line,) = traces(plots.history(monitor.snapshot()), "line")
+    sizes = [int(text.split("<br>")[-1].split()[0].replace(",", "")) for text in line.text]
     assert len(sizes) > 2 and sum(sizes) == 5000
     for rows, auc in zip(np.split(np.arange(5000), np.cumsum(sizes)[:-1]), line.y, strict=True):
         assert y_true[rows].sum() >= MIN_PER_CLASS

@@ -32,16 +32,22 @@ def policy(*inline_scripts: str, live: bool) -> str:
     return "; ".join(f"{name} {sources}" for name, sources in directives.items())
 
 
-def asset(name: str) -> str:
+def page_script() -> str:
+    """The page's own JavaScript. Its files are joined into one module, and share its names."""
+    names = "dom", "tables", "figures", "chooser", "accept", "cards", "page"
+    return "\n".join(_asset(f"scripts/{name}.js") for name in names)
+
+
+def _asset(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def document(title: str, note: str, head: str, scripts: str) -> str:
     """`title` and `note` are text. `head` and `scripts` are HTML."""
-    return Template(asset("page.html")).substitute(
+    return Template(_asset("page.html")).substitute(
         title=html.escape(title),
         note=html.escape(note),
         head=head,
-        style=asset("page.css"),
+        style=_asset("page.css"),
         scripts=scripts,
     )

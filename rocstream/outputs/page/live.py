@@ -2,21 +2,23 @@
 
 import threading
 import time
-import weakref
 import zlib
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-
-from rocstream.outputs.page.document import asset, document, plotly_script, policy
-from rocstream.outputs.page.views import Views
+from rocstream.outputs.page.document import document, page_script, plotly_script, policy
+from rocstream.outputs.page.links import linked_key
+from rocstream.outputs.page.views import Views, encode
 from rocstream.outputs.report import Report
 from rocstream.snapshot import Snapshot
 
-# A view is served again until building it has taken no more than this share of the time since.
+# A part is served again until building it has taken no more than this share of the time since.
+# A view has two such parts: the cards of all segments, and the rest.
 _BUILD_SHARE = 0.02
-_MAX_HELD_VIEWS = 16
+_MAX_HELD = 32
+
+Built = TypeVar("Built")
 
 
 class Resource(NamedTuple):
@@ -25,25 +27,26 @@ class Resource(NamedTuple):
     headers: tuple[tuple[str, str], ...]
 
 
-class _Held(NamedTuple):
-    body: bytes
-    snapshot: "weakref.ref[Snapshot]"
-    rebuild_after: float
-
-
 class LivePage:
-    """Answers for each of `paths`, on any thread. The `note` stands at the top of the page."""
+    """Answers for each of `paths`, on any thread.
+
+    The `note` stands at the top of the page. While there are no events, `sending` says how to
+    send some: a sentence, and perhaps a command on the next line.
+    """
 
     paths = ("/", "/plotly.min.js", "/view.json")
 
-    def __init__(self, note: str | None = None) -> None:
-        self._note = note or ""
-        self._held: dict[tuple[str | None, ...], _Held] = {}
+    def __init__(self, note: str | None = None, sending: str = "") -> None:
+        self._note, self._sending = note or "", sending
+        self._held: dict[Hashable, tuple[Any, float]] = {}
+        """Each part, and the time from which it may be built again."""
+        self._charged_s = 0.0
         self._lock = threading.Lock()
 
-    def get(self, path: str, query: dict[str, str], snapshot: Snapshot) -> Resource:
+    def get(self, path: str, query: Mapping[str, str], report: Report | Snapshot) -> Resource:
         if path == "/view.json":
-            body = self._view(snapshot, query.get("window"), query.get("model"), query.get("class"))
+            report = Report("", report) if isinstance(report, Snapshot) else report
+            body = self._view(report, query)
             return Resource(body, "application/json", (("Cache-Control", "no-store"),))
         if path == "/plotly.min.js":
             forever = "Cache-Control", "public, max-age=31536000, immutable"
@@ -52,27 +55,41 @@ class LivePage:
 
     @cached_property
     def _document(self) -> Resource:
-        script = asset("page.js")
+        script = page_script()
         # The address changes with the library, so a browser may keep it for good.
         library = f"plotly.min.js?v={zlib.crc32(plotly_script()):x}"
         scripts = f'<script src="{library}"></script>\n<script type="module">{script}</script>'
-        headers = (
-            ("Content-Security-Policy", policy(script, live=True) + "; frame-ancestors 'self'"),
-            ("Cache-Control", "no-cache"),
-        )
+        # In another site's frame, a click could be steered on to the button that accepts a change.
+        rules = policy(script, live=True) + "; frame-ancestors 'self'"
+        headers = ("Content-Security-Policy", rules), ("Cache-Control", "no-cache")
         body = document("live", self._note, "", scripts).encode()
         return Resource(body, "text/html; charset=utf-8", headers)
 
-    def _view(self, snapshot: Snapshot, *choice: str | None) -> bytes:
+    def _view(self, report: Report, choice: Mapping[str, str]) -> bytes:
+        # An incident that opens or ends is shown at once, whatever the cost.
+        incidents = tuple(incident.ended for incident in report.snapshot.incidents)
+
+        def keep(key: Hashable, build: Callable[[], Built]) -> Built:
+            return self._keep((key, incidents), build)
+
+        def build() -> bytes:
+            return encode(Views(report, keep, self._sending).view(choice))
+
         with self._lock:
-            held = self._held.pop(choice, None)
-            now = time.monotonic()
-            if held is None or (held.snapshot() is not snapshot and now >= held.rebuild_after):
-                start_s = time.thread_time()
-                body = msgspec.json.encode(Views(Report("", snapshot)).view(*choice))
-                rest_s = (time.thread_time() - start_s) / _BUILD_SHARE
-                held = _Held(body, weakref.ref(snapshot), now + rest_s)
-            self._held[choice] = held
-            if len(self._held) > _MAX_HELD_VIEWS:
-                del self._held[next(iter(self._held))]
-            return held.body
+            return keep((choice.get("window"), linked_key(choice)), build)
+
+    def _keep(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        """A part within another rests for its own cost, which the outer one is not charged."""
+        now = time.monotonic()
+        built: Built
+        built, due = self._held.pop(key, (None, now))
+        if now >= due:
+            start_s = time.thread_time() - self._charged_s
+            built = build()
+            cost_s = time.thread_time() - self._charged_s - start_s
+            self._charged_s += cost_s
+            due = now + cost_s / _BUILD_SHARE
+        self._held[key] = built, due
+        if len(self._held) > _MAX_HELD:
+            del self._held[next(iter(self._held))]
+        return built

@@ -1,25 +1,27 @@
 """A report as one HTML file, with every view and the plotting library inside."""
 
+import base64
+import gzip
 from typing import Any
 
 import msgspec
 
-from rocstream.outputs.page.document import asset, document, plotly_script, policy
-from rocstream.outputs.page.views import Views
+from rocstream.outputs.page.document import document, page_script, plotly_script, policy
+from rocstream.outputs.page.views import Views, encode
 from rocstream.outputs.report import Report
 from rocstream.outputs.wording import printable
 
 
 def offline_page(report: Report) -> str:
-    library, script = plotly_script().decode(), asset("page.js")
+    library, script = plotly_script().decode(), page_script()
     rules = policy(library, script, live=False)
-    # With no "<" in the data, no name can end its element.
-    data = msgspec.json.encode(_all_views(report)).decode().replace("<", r"\u003c")
+    packed = gzip.compress(encode(_all_views(report)), compresslevel=6, mtime=0)
+    views = base64.b64encode(packed).decode()
     return document(
         printable(report.title),
         note="",
         head=f'<meta http-equiv="Content-Security-Policy" content="{rules}">',
-        scripts=f'<script type="application/json" id="views">{data}</script>\n'
+        scripts=f'<script type="text/plain" id="views">{views}</script>\n'
         f'<script>{library}</script>\n<script type="module">{script}</script>',
     )
 
@@ -29,7 +31,7 @@ def _all_views(report: Report) -> dict[str, Any]:
     parts: dict[bytes, int] = {}
 
     def index(part: object) -> int:
-        return parts.setdefault(msgspec.json.encode(part), len(parts))
+        return parts.setdefault(encode(part), len(parts))
 
     views = [
         view | {"options": index(view["options"]), "cards": [*map(index, view["cards"])]}

@@ -1,213 +1,158 @@
-"""What the page shows for one choice of window, model and class, as plain data.
+"""What the page shows for one choice of window and series, as plain data.
 
-A view is a list of cards, each with a figure, tiles, tables, or the reason why it has none.
+A view is a list of cards. A card spans one to three columns, and holds notices, tiles, a table,
+a figure or a threshold chooser, or else the reason why it has none.
 """
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
 
 from rocstream.eventtime.times import iso_time
 from rocstream.outputs.advice import advice, positives_are_rare
-from rocstream.outputs.page import numbers
-from rocstream.outputs.plots.calibration import reliability_figure
-from rocstream.outputs.plots.classes import distribution_figure
-from rocstream.outputs.plots.curves import Overlay, pr_figure, roc_figure
-from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure, segments_of
-from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec
-from rocstream.outputs.plots.timeline import timeline_figure
+from rocstream.outputs.page import figures, lead, listings
+from rocstream.outputs.page.figures import Company
+from rocstream.outputs.page.links import link_to, linked_key
+from rocstream.outputs.page.tiles import tiles
+from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure
+from rocstream.outputs.plots.style import Pen, Spec
+from rocstream.outputs.plots.timeline import History
+from rocstream.outputs.remarks import remarks
 from rocstream.outputs.report import Report
-from rocstream.outputs.wording import printable, remarks
-from rocstream.scores.calibration import are_probabilities
+from rocstream.outputs.subjects import ModelResults, Subject, models_of
+from rocstream.outputs.wording import count_text, series_name
 from rocstream.snapshot import SeriesResult
 
-MAX_CURVES = 12
-# Bands and markers crowd a figure sooner than plain curves do.
-MAX_BANDS = 4
+encode = msgspec.json.Encoder(enc_hook=lambda number: number.item()).encode
+"""JSON of a view, in which numpy's numbers may stand."""
 
-Group = dict[Pen, SeriesResult]
+Built = TypeVar("Built")
+Keep = Callable[[Hashable, Callable[[], list[Spec]]], list[Spec]]
+"""Builds cards, or gives those that it built before under that key."""
 
 
 class Views:
-    """The views of one report. Cards that several of them share are built once."""
+    """The views of one report. What several of them share is built once.
 
-    def __init__(self, report: Report) -> None:
-        self._snapshot = report.snapshot
+    A live page passes `keep_costly`, which may answer for the cards of all segments with older
+    ones. `sending` says how events are sent: a sentence, and perhaps a command on the next line.
+    """
+
+    def __init__(self, report: Report, keep_costly: Keep | None = None, sending: str = "") -> None:
+        self._report, self._snapshot = report, report.snapshot
+        self._live = keep_costly is not None
+        self._keep_costly = keep_costly or self._once
+        self._sending = sending
         self._remarks = list(remarks(report))
-        self._models: dict[str, list[SeriesResult]] = {}
-        for series in self._snapshot.series:
-            if series.key.segment is None:
-                self._models.setdefault(series.key.model, []).append(series)
-        self._means = {
-            own.key.model: own for own in self._snapshot.multiclass if own.key.segment is None
-        }
-        self._built: dict[Hashable, Spec] = {}
+        self._models = models_of(report.snapshot)
+        self._built: dict[Hashable, Any] = {}
 
     def every_view(self) -> Iterator[Spec]:
-        if not self._models:
-            yield self.view()
+        """The one that the page opens on comes first."""
+        yield self.view({})
         for window in self._snapshot.windows:
-            for model, family in self._models.items():
-                for series in family:
-                    yield self.view(window, model, series.key.class_name)
+            for model in self._models.values():
+                for subject in model.whole, *model.segments:
+                    yield from (self._view(window, subject, series) for series in subject.series)
 
-    def view(
-        self, window: str | None = None, model: str | None = None, class_name: str | None = None
-    ) -> Spec:
-        """A choice that is missing or unknown falls back to the first there is."""
-        snapshot = self._snapshot
-        status = f"{snapshot.events:,} events"
+    def view(self, choice: Mapping[str, str]) -> Spec:
+        """What is missing or unknown falls back: to a model with an incident, or to the first."""
         if not self._models:
-            reason = "No event could be used." if snapshot.events else "No event has come yet."
-            cards = [{"id": "waiting", "wide": True, "reason": reason}]
-            return {
-                "status": status,
-                "chosen": {},
-                "options": {},
-                "notes": self._remarks,
-                "cards": cards,
-            }
-        window = _choose(window, snapshot.windows)
-        model = _choose(model, list(self._models))
-        family = self._models[model]
-        series = next((own for own in family if own.key.class_name == class_name), family[0])
-        chosen = {"window": window, "model": model}
-        options = {"window": snapshot.windows, "model": list(self._models)}
-        if series.key.class_name is not None:
-            chosen["class"] = series.key.class_name
-            options["class"] = [str(own.key.class_name) for own in family]
-        if series.timed and series.timeline:
-            status += f", up to {iso_time(series.last_event_time)}"
+            cards = [lead.empty_card(self._snapshot, self._sending)]
+            return self._frame(cards, self._remarks) | {"chosen": {}, "options": {}}
+        key, windows = linked_key(choice), self._snapshot.windows
+        window = choice["window"] if choice.get("window") in windows else windows[0]
+        troubled = min(self._models.values(), key=lambda model: not model.open_incidents)
+        model = self._models.get(key.model, troubled)
+        named = (one for one in model.segments if one.key == key._replace(class_name=None))
+        subject = next(named, model.whole)
+        of_class = (one for one in subject.series if one.key.class_name == key.class_name)
+        return self._view(window, subject, next(of_class, subject.series[0]))
+
+    def _frame(self, cards: list[Spec], notes: list[str]) -> Spec:
+        snapshot = self._snapshot
+        status = count_text(snapshot.events, "event")
+        if (newest := lead.newest_time(self._models, live=False)) is not None:
+            status += f", up to {iso_time(newest)}"
         return {
             "status": status,
-            "chosen": chosen,
-            "options": options,
-            "notes": [*self._remarks, *self._advice(series, window)],
-            "cards": list(self._cards(series, window)),
+            "incidents": sum(incident.ended is None for incident in snapshot.incidents),
+            "notes": notes,
+            "cards": [card for card in cards if card],
         }
 
-    def _advice(self, series: SeriesResult, window: str) -> list[str]:
-        if not (means := self._means.get(series.key.model)):
-            return advice(series.windows[window])
-        scores = means.windows[window]
-        if not (scores.events and scores.left_out):
-            return []
-        names = printable(", ".join(scores.left_out))
-        return [f"Left out of the means, with no events in this window: {names}."]
+    def _view(self, window: str, subject: Subject, series: SeriesResult) -> Spec:
+        name = series.key.model
+        model = self._models[name]
+        notes = [
+            *self._remarks,
+            *lead.clock_notes(self._snapshot, self._models, name, self._live),
+            *advice(subject.windows[window], model.whole.series[0]),
+        ]
+        options = {"window": self._snapshot.windows, "model": list(self._models)}
+        return self._frame(list(self._cards(model, subject, series, window)), notes) | {
+            "chosen": {"window": window} | link_to(series.key),
+            "options": self._once("options", lambda: options),
+        }
 
-    def _cards(self, series: SeriesResult, window: str) -> Iterator[Spec]:
-        model, scores = series.key.model, series.windows[window]
-        means = self._means.get(model)
-        peers = self._models[model] if means else [family[0] for family in self._models.values()]
-        group = _group(peers, series)
-        own = {pen: peer for pen, peer in group.items() if peer is series}
-        few = group if len(peers) <= MAX_BANDS else own
-        rare = not means and positives_are_rare(scores)
+    def _cards(
+        self, model: ModelResults, subject: Subject, series: SeriesResult, window: str
+    ) -> Iterator[Spec]:
+        once, snapshot, name = self._once, self._snapshot, series.key.model
+        rare = positives_are_rare(model.whole.windows[window])
+        company = Company(self._models, subject, series)
+        histories = self._histories(company.few)
 
-        yield {"id": "headline", "wide": True} | self._headline(series, window, rare)
-        yield from self._tables(model, window, rare)
-        yield {
-            "id": "history",
-            "title": "ROC AUC over time",
-            "caption": "The whole history, with its 95% band.",
-            "wide": True,
-        } | _drawn(lambda: timeline_figure(few))
-        curves = list(self._curves(group, len(peers), window, "classes" if means else "models"))
-        yield from curves[::-1] if rare else curves
-
-        name = _name(series)
-        distribution = _drawn(lambda: distribution_figure(_windows(own, window)))
-        yield {"id": "distribution", "title": "Score distributions", "caption": name} | distribution
-        yield {"id": "threshold", "title": "Threshold", "caption": name} | numbers.matrices(scores)
-        calibrated = few if are_probabilities(scores.bins()) else own
-        yield {
-            "id": "reliability",
-            "title": "Reliability",
-            "caption": numbers.calibration(name, scores),
-        } | _drawn(lambda: reliability_figure(_windows(calibrated, window)))
-        yield self._once(("segments", model, window), lambda: self._segments(model, window))
-        episodes = self._once(("episodes", model), lambda: numbers.episodes(self._snapshot, model))
-        if episodes:
-            yield {"id": "episodes", "title": "Drift episodes", "wide": True} | episodes
-
-    def _headline(self, series: SeriesResult, window: str, rare: bool) -> Spec:
-        snapshot, model = self._snapshot, series.key.model
-        if model not in self._means:
-            return numbers.tiles(snapshot, series, window, rare)
-        means = self._means[model]
-        return self._once(
-            ("means", model, window), lambda: numbers.mean_tiles(snapshot, means, window)
+        yield once("lead", lambda: lead.lead_card(snapshot, self._models, time.time(), self._live))
+        yield listings.requirements_card(self._report)
+        yield once(
+            ("models", window, rare), lambda: listings.models_card(self._models, window, rare)
         )
+        yield {
+            "id": "subject",
+            "span": 3,
+            "title": series_name(subject.key),
+            "up": None if subject is model.whole else link_to(model.whole.key),
+            "tiles": tiles(model, subject, window, rare),
+        }
+        yield once(("classes", subject.key, window), lambda: listings.classes_card(subject, window))
+        yield from once(("history", series), lambda: figures.history_cards(histories, model))
+        yield from self._keep_costly(
+            ("segments", name, window), lambda: _segment_cards(model, window, rare)
+        )
+        yield once(
+            ("comparisons", name, window), lambda: listings.comparisons_card(snapshot, name, window)
+        )
+        shared = "curves", *company.drawn.values(), window
+        curves = once(shared, lambda: figures.curve_cards(company, window))
+        yield from curves[::-1] if rare else curves
+        yield from figures.score_cards(company, window)
+        yield once(("precision", series), lambda: figures.precision_history_card(histories, model))
+        yield from listings.answer_cards(self._report, series.key, rare)
+        yield once(("incidents", name), lambda: listings.past_incidents_card(model))
+        yield once(("episodes", subject.key), lambda: listings.episodes_card(subject))
 
-    def _tables(self, model: str, window: str, rare: bool) -> Iterator[Spec]:
-        def models() -> Spec:
-            if self._means:
-                return numbers.means_table(self._means.values(), window)
-            series = [family[0] for family in self._models.values()]
-            return numbers.series_table(series, window, self._snapshot.comparisons, rare)
+    def _histories(self, drawn: Mapping[Pen, SeriesResult]) -> dict[Pen, History]:
+        return {pen: self._once(one, partial(History, one)) for pen, one in drawn.items()}
 
-        def classes() -> Spec:
-            return numbers.series_table(self._models[model], window, (), rare=False)
-
-        if len(self._models) > 1:
-            yield {"id": "models", "wide": True} | self._once(("models", window, rare), models)
-        if self._means:
-            yield {"id": "classes", "wide": True} | self._once(("classes", model, window), classes)
-
-    def _curves(self, group: Group, peers: int, window: str, plural: str) -> Iterator[Spec]:
-        overlay = _windows(group, window)
-        captions = ["Each class against the rest."] * (plural == "classes")
-        if len(group) < peers:
-            captions.append(f"{len(group)} of {peers:,} {plural}: choose another to see more.")
-        caption = " ".join(captions) or "Point at a curve for its threshold."
-        shared = (*group.values(), window)
-        roc = self._once(("roc", shared), lambda: _drawn(lambda: roc_figure(overlay)))
-        pr = self._once(("pr", shared), lambda: _drawn(lambda: pr_figure(overlay)))
-        yield {"id": "roc", "title": "ROC curve", "caption": caption} | roc
-        yield {"id": "pr", "title": "Precision and recall", "caption": caption} | pr
-
-    def _segments(self, model: str, window: str) -> Spec:
-        whole, *segments = segments_of(self._snapshot, model, window)
-        undefined = sum(math.isnan(segment.roc_auc) for segment in segments)
-        drifting = sum(segment.drifting for segment in segments)
-        facts = [printable(model)]
-        if len(segments) - undefined > MAX_SEGMENTS:
-            facts.append(f"{MAX_SEGMENTS} of {len(segments):,} shown")
-        facts += [f"{undefined:,} with no ROC AUC"] * bool(undefined)
-        facts += [f"{drifting:,} drifting"] * bool(drifting)
-        card = {"id": "segments", "title": "Segments, worst first", "caption": " · ".join(facts)}
-        return card | _drawn(lambda: segments_figure(whole, segments))
-
-    def _once(self, key: Hashable, build: Callable[[], Spec]) -> Spec:
+    def _once(self, key: Hashable, build: Callable[[], Built]) -> Built:
         if key not in self._built:
             self._built[key] = build()
-        return self._built[key]
+        built: Built = self._built[key]
+        return built
 
 
-def _choose(wanted: str | None, known: Sequence[str]) -> str:
-    return wanted if wanted is not None and wanted in known else known[0]
-
-
-def _name(series: SeriesResult) -> str:
-    key = series.key
-    return printable(key.model if key.class_name is None else f"{key.class_name} against the rest")
-
-
-def _group(peers: list[SeriesResult], chosen: SeriesResult) -> Group:
-    """As many as one figure can hold: the first, and the run of others that has the chosen one."""
-    run = MAX_CURVES - 1
-    start = 1 + max(peers.index(chosen) - 1, 0) // run * run
-    return {
-        Pen(own.key.model if own.key.class_name is None else own.key.class_name, place): own
-        for place, own in enumerate([peers[0], *peers[start : start + run]])
-    }
-
-
-def _windows(group: Group, window: str) -> Overlay:
-    return {pen: series.windows[window] for pen, series in group.items()}
-
-
-def _drawn(build: Callable[[], Spec]) -> Spec:
-    try:
-        return {"figure": build()}
-    except NothingToDrawError as error:
-        return {"reason": str(error)}
+def _segment_cards(model: ModelResults, window: str, rare: bool) -> list[Spec]:
+    if not model.segments:
+        return []
+    ranked = model.ranked_segments(window)
+    chart = figures.drawn_card(
+        "ranking",
+        "Segments that changed most",
+        f"The first {MAX_SEGMENTS} of the table." * (len(ranked) > MAX_SEGMENTS),
+        lambda: segments_figure(model.whole.windows[window], ranked),
+    )
+    return [listings.segments_card(model, ranked, rare) | {"span": 2}, chart]

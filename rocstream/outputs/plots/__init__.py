@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 from rocstream.outputs.plots.calibration import reliability_figure
 from rocstream.outputs.plots.classes import distribution_figure
 from rocstream.outputs.plots.curves import Overlay, pr_figure, roc_figure
-from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure, segments_of
-from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec
-from rocstream.outputs.plots.timeline import timeline_figure
+from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure
+from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec, pens
+from rocstream.outputs.plots.timeline import History, history_figure
+from rocstream.outputs.subjects import models_of
 from rocstream.scores.multiclass import ClassReads
 from rocstream.scores.reads import ScoreReads
 from rocstream.scores.thresholds import UNDEFINED, Goal
-from rocstream.snapshot import SeriesResult, Snapshot, WindowResult
+from rocstream.snapshot import SeriesKey, SeriesResult, Snapshot, WindowResult
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -77,8 +78,14 @@ def reliability(scores: Scores, *, window: str | None = None) -> "Figure":
 
 
 def history(snapshot: Snapshot, model: str | None = None) -> "Figure":
-    """ROC AUC over time with its 95% band and drift episodes, for one model or for all."""
-    return _figure(timeline_figure(_unsegmented(snapshot, model)), width=None)
+    """ROC AUC over time with its 95% band, for one model or for all.
+
+    The usual range, the incidents and the versions are those of the first model that is drawn.
+    """
+    drawn = _unsegmented(snapshot, model)
+    first = models_of(snapshot)[next(iter(drawn.values())).key.model]
+    histories = {pen: History(series) for pen, series in drawn.items()}
+    return _figure(history_figure(histories, first, bands=len(drawn)), width=None)
 
 
 def segments(
@@ -88,13 +95,16 @@ def segments(
     window: str | None = None,
     limit: int = MAX_SEGMENTS,
 ) -> "Figure":
-    """The `limit` segments with the lowest ROC AUC, by default of the first model."""
+    """The `limit` segments with the largest part in the change, by default of the first model.
+
+    Where no change is known, they are those with the lowest ROC AUC.
+    """
     if limit < 1:
         raise ValueError(f"limit must be at least 1, not {limit}")
-    model = next(iter(_unsegmented(snapshot, model).values())).key.model
-    whole, *parts = segments_of(snapshot, model, _window(snapshot, window))
-    rows = min(limit, len(parts))
-    return _figure(segments_figure(whole, parts, limit), height=max(120 + 22 * rows, 260))
+    results = models_of(snapshot)[next(iter(_unsegmented(snapshot, model).values())).key.model]
+    window = _window(snapshot, window)
+    spec = segments_figure(results.whole.windows[window], results.ranked_segments(window), limit)
+    return _figure(spec, height=max(120 + 22 * min(limit, len(results.segments)), 260))
 
 
 def _figure(spec: Spec, width: int | None = 620, height: int = 460) -> "Figure":
@@ -112,41 +122,36 @@ def _window(snapshot: Snapshot, window: str | None) -> str:
 def _unsegmented(snapshot: Snapshot, model: str | None) -> dict[Pen, SeriesResult]:
     if not isinstance(snapshot, Snapshot):
         raise TypeError(f"this view needs a monitor's snapshot(), not a {type(snapshot).__name__}")
-    series = [own for own in snapshot.series if own.key.segment is None]
-    if not series:
+    wholes = [series for series in snapshot.series if series.key.segment is None]
+    if not wholes:
         raise NothingToDrawError("No event has come yet.")
-    models = list(dict.fromkeys(own.key.model for own in series))
+    models = list(dict.fromkeys(series.key.model for series in wholes))
     if model is not None and model not in models:
         raise ValueError(f"there is no model {model!r}: choose from {models}")
 
-    def name(own: SeriesResult) -> str:
-        if own.key.class_name is None:
-            return own.key.model
-        return f"{own.key.model}: " * (len(models) > 1) + own.key.class_name
+    def name(key: SeriesKey) -> str:
+        if key.class_name is None:
+            return key.model
+        return f"{key.model}: " * (len(models) > 1) + key.class_name
 
-    return {
-        Pen(name(own), place): own
-        for place, own in enumerate(series)
-        if model in (None, own.key.model)
-    }
+    drawn = zip(pens(name(series.key) for series in wholes), wholes, strict=True)
+    return {pen: series for pen, series in drawn if model in (None, series.key.model)}
 
 
 def _overlay(
     scores: Scores, window: str | None, threshold: float | None = None, goal: Goal | None = None
 ) -> Overlay:
     if isinstance(scores, Snapshot):
-        series, window = _unsegmented(scores, None), _window(scores, window)
-        scores = {pen.name: own.windows[window] for pen, own in series.items()}
+        wholes, window = _unsegmented(scores, None), _window(scores, window)
+        scores = {pen.name: series.windows[window] for pen, series in wholes.items()}
     elif window is not None:
         raise ValueError("only a snapshot has windows to choose from")
     elif isinstance(scores, ClassReads):
         scores = {name: scores[name] for name in scores.classes}
     elif not isinstance(scores, Mapping):
         scores = {"": scores}
-    return {
-        Pen(str(name), place): _result(own, threshold, goal)
-        for place, (name, own) in enumerate(scores.items())
-    }
+    drawn = zip(pens(map(str, scores)), scores.values(), strict=True)
+    return {pen: _result(reads, threshold, goal) for pen, reads in drawn}
 
 
 def _result(scores: ScoreReads, threshold: float | None, goal: Goal | None) -> WindowResult:

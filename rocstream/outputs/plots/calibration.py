@@ -30,6 +30,7 @@ def reliability_figure(overlay: Overlay) -> Spec:
                 cliponaxis=False,
                 marker={"size": rounded(sizes), "opacity": 1, "line": {"width": 0}},
                 showlegend=bool(pen.name),
+                meta={"mean score": "x", "positive rate": "y", "weight": "customdata"},
                 hovertemplate=pen.hover(
                     "mean score %{x:.3f}", "positive rate %{y:.3f}", "weight %{customdata:,.6~r}"
                 ),

@@ -1,5 +1,6 @@
-"""The score distributions of the two classes."""
+"""Score distributions: of the two classes, and of recent scores against the usual ones."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 from rocstream.arrays import Floats
 from rocstream.outputs.plots.curves import Overlay, threshold_text, with_events
 from rocstream.outputs.plots.style import (
+    BLUE,
     GREEN,
     GREY,
     PINK,
@@ -21,12 +23,14 @@ from rocstream.outputs.plots.style import (
     key,
     rounded,
 )
-from rocstream.scores.bins import Bins
+from rocstream.scores.bins import Bins, count, merge
 from rocstream.scores.calibration import are_probabilities
-from rocstream.scores.distribution import distribution
+from rocstream.scores.distribution import Distribution, distribution
+from rocstream.scores.inputs import Events
 from rocstream.snapshot import WindowResult
 
 _MIN_BANDS, _MAX_BANDS = 10, 50
+_SHIFT_BANDS = 20
 _MAX_TICKS = 6
 _END = 0.05
 _LEAST_CHANCE = 1e-12
@@ -40,16 +44,43 @@ def distribution_figure(overlay: Overlay) -> Spec:
     overlay = with_events(overlay)
     alone = len(overlay) == 1
     spread = all(_crowd_the_ends(window.bins()) for window in overlay.values())
-    data = [trace for pen, own in overlay.items() for trace in _classes(pen, own, alone, spread)]
-    low, high = min(own["x"][0] for own in data), max(own["x"][-1] for own in data)
+    data = [
+        trace for pen, window in overlay.items() for trace in _classes(pen, window, alone, spread)
+    ]
+    low, high = min(trace["x"][0] for trace in data), max(trace["x"][-1] for trace in data)
     if alone:
         data += _thresholds(next(iter(overlay.values())), low, high, spread)
     return figure(
         data,
-        axis("Score, on a scale of log-odds", **_ticks(low, high)) if spread else axis("Score"),
+        _score_axis(low, high, spread),
         axis("Share of the class", tickformat="~%", rangemode="tozero"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
     )
+
+
+def shift_figure(recent: Bins, usual: Bins) -> Spec:
+    """Each holds the scores of both classes together."""
+    # As the two classes of one table, they get the same bands.
+    both = merge([_as_one_class(recent, positive=True), _as_one_class(usual, positive=False)])
+    spread = _crowd_the_ends(both)
+    edges, recent_shares, usual_shares = _bands(both, spread, _SHIFT_BANDS)
+    data = [
+        _steps(
+            Pen(""), "usual scores", edges, usual_shares, spread, {"color": GREY, "dash": "dot"}
+        ),
+        _steps(Pen(""), "recent scores", edges, recent_shares, spread, {"color": BLUE}),
+    ]
+    y_axis = axis("Share of the scores", tickformat="~%", rangemode="tozero")
+    return figure(data, _score_axis(edges[0], edges[-1], spread), y_axis)
+
+
+def _as_one_class(bins: Bins, positive: bool) -> Bins:
+    y_true = np.full(len(bins), positive)
+    return count(Events(y_true, bins.mean_score, bins.positive + bins.negative))
+
+
+def _score_axis(low: float, high: float, spread: bool) -> Spec:
+    return axis("Score, on a scale of log-odds", **_ticks(low, high)) if spread else axis("Score")
 
 
 def _crowd_the_ends(bins: Bins) -> bool:
@@ -84,36 +115,45 @@ def _ticks(low: float, high: float) -> Spec:
     return {"tickvals": rounded(_log_odds(chances)), "ticktext": [f"{p:.13g}" for p in chances]}
 
 
-def _classes(pen: Pen, window: WindowResult, alone: bool, spread: bool) -> Iterator[Spec]:
-    bins = window.bins()
+def _bands(bins: Bins, spread: bool, bands: int) -> Distribution:
     if spread:
         scores = _log_odds(bins.score)
         bins = replace(bins, score=scores, highest=float(scores[-1]))
+    return distribution(bins, bands)
+
+
+def _classes(pen: Pen, window: WindowResult, alone: bool, spread: bool) -> Iterator[Spec]:
     fewest = min(window.positives, window.negatives) or window.events
     bands = min(max(math.isqrt(fewest) // 12 * 10, _MIN_BANDS), _MAX_BANDS)
-    edges, positive, negative = distribution(bins, bands)
-    ends = [*map(threshold_text, (_chance(edges) if spread else edges).tolist())]
+    edges, positive, negative = _bands(window.bins(), spread, bands)
     for name, shares, colour, dash in (
         ("negatives", negative, GREEN, "dot"),
         ("positives", positive, PINK, "solid"),
     ):
-        if np.isnan(shares[0]):
-            continue
-        line = {"color": colour if alone else pen.colour, "dash": dash, "width": 1.5, "shape": "hv"}
-        yield pen.trace(
-            name,
-            name=name if alone else f"{pen.label} {name}",
-            legendgroup="",
-            showlegend=True,
-            x=edges.tolist(),
-            y=rounded([*shares, shares[-1]]),
-            text=[f"{ends[at]} to {ends[at + 1]}" for at in (*range(bands), bands - 1)],
-            mode="lines",
-            line=line,
-            fill="tozeroy",
-            fillcolor=faded(colour, 0.25) if alone else faded(pen.colour, 0.08),
-            hovertemplate=pen.hover("score %{text}", f"%{{y:.2%}} of {name}"),
-        )
+        if not np.isnan(shares[0]):
+            line = {"color": colour if alone else pen.colour, "dash": dash}
+            among_others = {"name": f"{pen.label} {name}", "fillcolor": faded(pen.colour, 0.08)}
+            yield _steps(pen, name, edges, shares, spread, line) | ({} if alone else among_others)
+
+
+def _steps(pen: Pen, name: str, edges: Floats, shares: Floats, spread: bool, line: Spec) -> Spec:
+    ends = [*map(threshold_text, (_chance(edges) if spread else edges).tolist())]
+    bands = [f"{low} to {high}" for low, high in itertools.pairwise(ends)]
+    return pen.trace(
+        name.split()[0],
+        name=name,
+        legendgroup="",
+        showlegend=True,
+        x=edges.tolist(),
+        y=rounded([*shares, shares[-1]]),
+        text=[*bands, bands[-1]],
+        mode="lines",
+        line=line | {"width": 1.5, "shape": "hv"},
+        fill="tozeroy",
+        fillcolor=faded(line["color"], 0.25),
+        hovertemplate=pen.hover("score %{text}", f"%{{y:.2%}} of {name}"),
+        meta={"score": "text", "share": "y"},
+    )
 
 
 def _thresholds(window: WindowResult, low: float, high: float, spread: bool) -> Iterator[Spec]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,26 +19,61 @@ from rocstream.outputs.plots.style import (
     key,
     rounded,
 )
+from rocstream.scores.bins import Bins
 from rocstream.snapshot import WindowResult
 
 Overlay = Mapping[Pen, WindowResult]
 
 NO_EVENTS = "No labelled event is in this window."
 
-_STEPS = 150
+STEPS = 100
+"""Curves are drawn in about three times this many steps."""
+
 _IN_USE: Spec = {"symbol": "circle", "size": 10}
 _SUGGESTED: Spec = {"symbol": "diamond-open", "size": 11, "line": {"width": 2}}
-_THRESHOLD = "threshold %{text}"
-_ROC_HOVER = "true positive rate %{y:.4f}", "false positive rate %{x:.4f}"
-_PR_HOVER = "precision %{y:.4f}", "recall %{x:.4f}"
+_ROC_RATES = "false positive rate", "true positive rate"
+_PR_RATES = "recall", "precision"
 
 
-def roc_figure(overlay: Overlay) -> Spec:
+class CurvePoints(NamedTuple):
+    """The points of both curves, from flagging nothing to flagging every event."""
+
+    threshold: Floats
+    tp: Floats
+    fp: Floats
+
+    @classmethod
+    def of(cls, bins: Bins, steps: int) -> "CurvePoints":
+        """Enough of them to keep the shape of both. The bins must hold both classes."""
+        every = cls(np.append(bins.score, np.inf)[::-1], bins.tp[::-1], bins.fp[::-1])
+        kept = np.union1d(
+            _thin(every.fpr, every.recall, steps), _thin(every.recall, every.precision, steps // 2)
+        )
+        return cls(*(column[kept] for column in every))
+
+    @property
+    def recall(self) -> Floats:
+        recall: Floats = self.tp / self.tp[-1]
+        return recall
+
+    @property
+    def fpr(self) -> Floats:
+        fpr: Floats = self.fp / self.fp[-1]
+        return fpr
+
+    @property
+    def precision(self) -> Floats:
+        """Flagging nothing has none, so the curve starts level with its first real point."""
+        precision = self.tp[1:] / (self.tp[1:] + self.fp[1:])
+        return np.append(precision[0], precision)
+
+
+def roc_figure(overlay: Overlay, steps: int = STEPS) -> Spec:
     data = [diagonal("chance")]
     for pen, window in _with_both_classes(overlay).items():
-        fpr, tpr, thresholds = window.roc_curve()
-        data.append(_curve(pen, fpr, tpr, thresholds, _ROC_HOVER, "linear"))
-        data += _points(pen, window, "fpr", "tpr", _ROC_HOVER)
+        points = CurvePoints.of(window.bins(), steps)
+        data.append(_curve(pen, points.fpr, points.recall, points.threshold, _ROC_RATES, "linear"))
+        data += _markers(pen, window, "fpr", "tpr", _ROC_RATES)
     return figure(
         [*data, *_keys(data)],
         axis("False positive rate", range=UNIT_RANGE),
@@ -45,17 +81,14 @@ def roc_figure(overlay: Overlay) -> Spec:
     )
 
 
-def pr_figure(overlay: Overlay) -> Spec:
+def pr_figure(overlay: Overlay, steps: int = STEPS) -> Spec:
     data = []
     overlay = _with_both_classes(overlay)
     for pen, window in overlay.items():
-        precision, recall, thresholds = window.pr_curve()
-        # Flagging nothing has no precision, so the curve starts level with its first real point.
-        precision[-1] = precision[-2]
-        thresholds = np.append(thresholds, np.inf)
+        points = CurvePoints.of(window.bins(), steps)
         # A straight line between two points would promise precision that no threshold gives.
-        data.append(_curve(pen, recall[::-1], precision[::-1], thresholds[::-1], _PR_HOVER, "vh"))
-        data += _points(pen, window, "recall", "precision", _PR_HOVER)
+        data.append(_curve(pen, points.recall, points.precision, points.threshold, _PR_RATES, "vh"))
+        data += _markers(pen, window, "recall", "precision", _PR_RATES)
     return figure(
         [*_chance_levels(overlay), *data, *_keys(data)],
         axis("Recall", range=UNIT_RANGE),
@@ -80,17 +113,17 @@ def threshold_text(threshold: float) -> str:
     return repr(threshold).removesuffix(".0") if float(short).is_integer() else short
 
 
-def thin(x: Floats, y: Floats) -> Ints:
-    """The indices of a few hundred points that keep a curve's shape. `x` must not fall.
+def _thin(x: Floats, y: Floats, steps: int) -> Ints:
+    """The indices of points that keep a curve's shape. `x` must not fall.
 
     They are spaced evenly along the curve and along `x`, and include both ends of every jump.
     """
-    if len(x) <= 2 * _STEPS:
+    if len(x) <= 3 * steps:
         return np.arange(len(x))
     strides = np.abs(np.diff(x)) + np.abs(np.diff(y))
     length = np.append(0, strides.cumsum())
-    marks = np.linspace(0, 1, _STEPS, endpoint=False)
-    jumps = (strides > length[-1] / _STEPS).nonzero()[0]
+    marks = np.linspace(0, 1, steps, endpoint=False)
+    jumps = (strides > length[-1] / steps).nonzero()[0]
     along = length.searchsorted(marks * length[-1])
     return np.unique(np.concatenate([along, x.searchsorted(marks), jumps, jumps + 1, [len(x) - 1]]))
 
@@ -103,7 +136,8 @@ def with_events(overlay: Overlay) -> Overlay:
 
 
 def _with_both_classes(overlay: Overlay) -> Overlay:
-    drawn = {pen: own for pen, own in with_events(overlay).items() if own.bins().has_both_classes}
+    overlay = with_events(overlay)
+    drawn = {pen: window for pen, window in overlay.items() if window.bins().has_both_classes}
     if not drawn:
         raise NothingToDrawError("A curve needs both positives and negatives.")
     return drawn
@@ -112,20 +146,24 @@ def _with_both_classes(overlay: Overlay) -> Overlay:
 def _curve(
     pen: Pen, x: Floats, y: Floats, thresholds: Floats, rates: tuple[str, str], shape: str
 ) -> Spec:
-    kept = thin(x, y)
     return pen.trace(
         "curve",
-        x=rounded(x[kept]),
-        y=rounded(y[kept]),
-        text=[*map(threshold_text, thresholds[kept].tolist())],
+        x=rounded(x),
+        y=rounded(y),
+        text=[*map(threshold_text, thresholds.tolist())],
         mode="lines",
         line=pen.line | {"shape": shape},
         showlegend=bool(pen.name),
-        hovertemplate=pen.hover(_THRESHOLD, *rates),
+        hovertemplate=_hover(pen, rates),
+        meta={"threshold": "text", rates[0]: "x", rates[1]: "y"},
     )
 
 
-def _points(
+def _hover(pen: Pen, rates: tuple[str, str], role: str = "") -> str:
+    return pen.hover(f"threshold %{{text}}{role}", rates[1] + " %{y:.4f}", rates[0] + " %{x:.4f}")
+
+
+def _markers(
     pen: Pen, window: WindowResult, x_rate: str, y_rate: str, rates: tuple[str, str]
 ) -> Iterator[Spec]:
     roles = ("in use", window.in_use, _IN_USE), ("suggested", window.suggested, _SUGGESTED)
@@ -140,7 +178,7 @@ def _points(
                 mode="markers",
                 marker=marker | {"color": pen.colour},
                 cliponaxis=False,
-                hovertemplate=pen.hover(f"{_THRESHOLD} ({role})", *rates),
+                hovertemplate=_hover(pen, rates, f" ({role})"),
             )
 
 

@@ -1,10 +1,15 @@
 """What the figures share. A figure is a plain dict, so that a service never imports Plotly.
 
+A trace's ``meta`` names the columns of a table of its values, each with the attribute that holds
+it. The page shows that table to those who cannot point at a figure.
+
 Figures set no background or text colour, and their own colours read well on light and on dark.
 """
 
 import html
+import itertools
 import zlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +47,16 @@ class Pen(NamedTuple):
 
     name: str
     place: int = 0
+    short_name: str = ""
 
     @property
     def label(self) -> str:
-        return as_text(self.name)
+        return as_text(self.short_name or self.name)
+
+    @property
+    def group(self) -> str:
+        """What its traces have in common."""
+        return f"{zlib.crc32(ascii(self.name).encode()):x}"
 
     @property
     def colour(self) -> str:
@@ -58,25 +69,48 @@ class Pen(NamedTuple):
 
     def trace(self, part: str, **attributes: Any) -> Spec:
         """One of this pen's traces. A click on the legend hides them all, across refreshes."""
-        group = f"{zlib.crc32(ascii(self.name).encode()):x}"
-        own = {"uid": f"{part}-{group}", "legendgroup": group, "name": self.label}
-        return {"type": "scatter", "showlegend": False} | own | attributes
+        names = {"uid": f"{part}-{self.group}", "legendgroup": self.group, "name": self.label}
+        return {"type": "scatter", "showlegend": False} | names | attributes
 
     def hover(self, *lines: str) -> str:
         return hover(*[f"<b>{self.label}</b>"] * bool(self.name), *lines)
 
 
-def as_text(name: str, max_chars: int = _MAX_NAME_CHARS) -> str:
+def pens(names: Iterable[str]) -> list[Pen]:
+    shortened = short_names(names, _MAX_NAME_CHARS)
+    return [Pen(name, place, short) for place, (name, short) in enumerate(shortened.items())]
+
+
+def short_names(names: Iterable[str], max_chars: int) -> dict[str, str]:
+    """Long names with their middles cut out, but for the part that tells them from each other.
+
+    >>> names = "payments-risk-emea-model-final", "payments-risk-apac-model-final"
+    >>> list(short_names(names, 14).values())
+    ['paymen…k-emea…l-final', 'paymen…k-apac…l-final']
+    """
+    kept = max_chars // 2
+    shortened = {
+        name: name if len(name) <= max_chars else f"{name[: kept - 1]}…{name[-kept:]}"
+        for name in names
+    }
+    alike: dict[str, list[str]] = {}
+    for name, short in shortened.items():
+        alike.setdefault(short, []).append(name)
+    for group in (group for group in alike.values() if len(group) > 1):
+        by_place = enumerate(itertools.zip_longest(*group))
+        start = next(place for place, chars in by_place if len(set(chars)) > 1) - 2
+        rests = short_names([name[start:] for name in group], max_chars)
+        shortened |= {name: f"{name[: kept - 1]}…{rests[name[start:]]}" for name in group}
+    return shortened
+
+
+def as_text(name: str) -> str:
     """A name for Plotly, which would otherwise read tags, templates and TeX in it.
 
     >>> as_text("<b>%{x} $1")
     '&lt;b&gt;&#37;{x} &#36;1'
     """
-    name = printable(name)
-    if len(name) > max_chars:  # long names tend to differ at the end
-        kept = max_chars // 2
-        name = f"{name[: kept - 1]}…{name[-kept:]}"
-    return html.escape(name, quote=False).replace("%", "&#37;").replace("$", "&#36;")
+    return html.escape(printable(name), quote=False).replace("%", "&#37;").replace("$", "&#36;")
 
 
 def hover(*lines: str) -> str:
@@ -112,7 +146,13 @@ def figure(data: list[Spec], xaxis: Spec, yaxis: Spec, **layout: Any) -> Spec:
     common = {
         "margin": {"l": 48, "r": 12, "t": 8, "b": 40},
         "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "tracegroupgap": 0},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1.01,
+            "yanchor": "bottom",
+            "traceorder": "normal",
+        },
         "hovermode": "closest",
     }
     return {"data": data, "layout": common | {"xaxis": xaxis, "yaxis": yaxis} | layout}

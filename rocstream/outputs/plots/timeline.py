@@ -1,20 +1,30 @@
-"""ROC AUC through a stream's history, with its interval and the episodes of drift."""
+"""ROC AUC or average precision through time, with the usual range, incidents and versions."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from rocstream.drift.results import Episode
+from rocstream.batch import VERSION_FIELD
+from rocstream.drift.results import Incident
 from rocstream.outputs.plots.style import (
+    CHANCE,
+    GREEN,
+    GREY,
     RED,
     NothingToDrawError,
     Pen,
     Spec,
+    as_text,
     axis,
     faded,
     figure,
+    hover,
     key,
     rounded,
+    short_names,
 )
+from rocstream.outputs.subjects import ModelResults
+from rocstream.outputs.wording import range_text
 from rocstream.scores.bins import merge
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesResult
@@ -23,42 +33,74 @@ from rocstream.windows.history import Period
 MIN_PER_CLASS = 30
 """Periods are merged until each holds this many positives and negatives."""
 
+Measure = Literal["ROC AUC", "average precision"]
 
-_SHADE = faded(RED, 0.1)
+_MAX_NAMED_VERSIONS = 8
 
 
-def timeline_figure(overlay: Mapping[Pen, SeriesResult]) -> Spec:
-    """The axis is time or the count of events, as the first series has it."""
-    periods = {pen: merged(series.timeline) for pen, series in overlay.items()}
-    drawn = {pen: series for pen, series in overlay.items() if periods[pen]}
-    if not drawn:
-        raise NothingToDrawError("ROC AUC needs both positives and negatives.")
-    timed = next(iter(drawn.values())).timed
-    drawn = {pen: series for pen, series in drawn.items() if series.timed == timed}
+class Step(NamedTuple):
+    """What is drawn of one period."""
+
+    start: float
+    end: float
+    events: int
+    roc_auc: float
+    interval: tuple[float, float]
+    usual: tuple[float, float]
+    average_precision: float
+    prevalence: float
+
+
+class History:
+    """A series' steps, which several figures share."""
+
+    def __init__(self, series: SeriesResult) -> None:
+        self.series = series
+        self.steps = [_step(series, period) for period in _merged(series.timeline)]
+
+
+def history_figure(
+    histories: Mapping[Pen, History],
+    model: ModelResults,
+    measure: Measure = "ROC AUC",
+    since: float = -math.inf,
+    bands: int = 1,
+) -> Spec:
+    """The first history is the subject, and is of `model`. The first `bands` get their intervals.
+
+    The axis is time or the count of events, as the subject has it.
+    """
+    subject = next(iter(histories.values()))
+    timed = subject.series.timed
+    drawn = {
+        pen: steps
+        for pen, history in histories.items()
+        if history.series.timed == timed and (steps := [s for s in history.steps if s.end > since])
+    }
+    if not drawn or (bands == 1 and not subject.steps):
+        raise NothingToDrawError(f"There is no {measure} without both positives and negatives.")
     scale = 1000 if timed else 1  # Plotly reads numbers on a date axis as epoch milliseconds
     data: list[Spec] = []
-    shapes = []
-    for lane, (pen, series) in enumerate(drawn.items()):
-        data += _line_and_band(pen, periods[pen], scale, timed)
-        for episode, span in _spans(series, periods[pen][-1].end):
-            ends = [at * scale for at in span]
-            data.append(_episode(pen, episode, ends, lane))
-            place = {"x0": ends[0], "x1": ends[1], "y0": 0, "y1": 1, "yref": "paper"}
-            shapes.append(place | {"fillcolor": _SHADE, "line": {"width": 0}, "layer": "below"})
-    if shapes:
-        marker = {"symbol": "square", "size": 12, "color": faded(RED, 0.3)}
-        data.append(key("drift episode", mode="markers", marker=marker))
-    lanes = {"range": [max(30, 3 * len(drawn)), -1], "visible": False, "fixedrange": True}
+    for place, (pen, steps) in enumerate(drawn.items()):
+        if measure == "ROC AUC" and place < bands:
+            data += _bands(pen, steps, scale, usual=place == 0)
+        elif place < bands:
+            data.append(_prevalence(pen, steps, scale))
+        data.append(_line(pen, steps, scale, measure, faint=place >= bands))
+    # A segment counts its own events, and incidents count the model's.
+    if timed or subject.series.key.segment is None:
+        data += _incidents(model, since, scale)
+    if timed:
+        data += _versions(model, since)
     return figure(
         data,
         axis("Event time (UTC)", type="date") if timed else axis("Labelled events", type="linear"),
-        axis("ROC AUC"),
-        yaxis2=lanes | {"overlaying": "y"},
-        shapes=shapes,
+        axis(measure[0].upper() + measure[1:]),
+        yaxis2={"range": [0, 1], "visible": False, "fixedrange": True, "overlaying": "y"},
     )
 
 
-def merged(periods: Sequence[Period]) -> list[Period]:
+def _merged(periods: Sequence[Period]) -> list[Period]:
     """Neighbours joined until each has enough of both classes. The last takes what is left."""
     runs: list[list[Period]] = [[]]
     positives = negatives = 0
@@ -79,65 +121,133 @@ def merged(periods: Sequence[Period]) -> list[Period]:
     return [period for period in joined if period.bins.has_both_classes]
 
 
-def kind_name(kind: str) -> str:
-    """What drifted, in words."""
-    return "ROC AUC" if kind == "roc_auc" else kind
-
-
-def _line_and_band(pen: Pen, periods: list[Period], scale: int, timed: bool) -> Iterator[Spec]:
-    scores = [FrozenScores(period.bins) for period in periods]
-    x = [(period.start + period.end) / 2 * scale for period in periods]
-    low, high = map(rounded, zip(*(own.roc_auc_interval() for own in scores), strict=True))
-    # A lone period has no neighbour to draw a band to, so its band spans its own length.
-    edge = x if len(x) > 1 else [periods[0].start * scale, periods[0].end * scale]
-    repeats = len(edge) // len(x)
-    yield pen.trace(
-        "band",
-        x=edge + edge[::-1],
-        y=(high * repeats) + (low * repeats)[::-1],
-        mode="none",
-        fill="toself",
-        fillcolor=faded(pen.colour, 0.18),
-        hoverinfo="skip",
-    )
-    yield pen.trace(
-        "auc",
-        x=x,
-        y=rounded([own.roc_auc() for own in scores]),
-        customdata=[[*ends, own.events] for *ends, own in zip(low, high, scores, strict=True)],
-        mode="lines+markers",
-        line=pen.line,
-        marker={"size": 3 if len(x) > 20 else 6},
-        showlegend=bool(pen.name),
-        hovertemplate=pen.hover(
-            "%{x|%Y-%m-%d %H:%M:%S}" if timed else "around event %{x:,.0f}",
-            "ROC AUC %{y:.4f}",
-            "95% interval %{customdata[0]:.4f} to %{customdata[1]:.4f}",
-            "%{customdata[2]:,} events",
-        ),
+def _step(series: SeriesResult, period: Period) -> Step:
+    scores = FrozenScores(period.bins)
+    status = series.drift and series.drift.kinds.get("roc_auc")
+    return Step(
+        period.start,
+        period.end,
+        scores.events,
+        scores.roc_auc(),
+        scores.roc_auc_interval(),
+        status.usual if status else (math.nan, math.nan),
+        scores.average_precision(),
+        scores.prevalence(),
     )
 
 
-def _spans(series: SeriesResult, now: float) -> Iterator[tuple[Episode, tuple[float, float]]]:
-    """Each episode that has a place on the axis. One that is still going runs to `now`."""
-    if series.timed and math.isfinite(series.last_event_time):
-        now = max(now, series.last_event_time)  # scores can drift ahead of their labels
-    for episode in series.drift.episodes if series.drift else ():
-        start, end = episode.start_event, episode.end_event
-        span = (episode.start_time, episode.end_time) if series.timed else (start, end)
-        if span[0] is not None:
-            yield episode, (span[0], max(now, span[0]) if span[1] is None else span[1])
+def _middles(steps: Sequence[Step], scale: int) -> list[float]:
+    return [(step.start + step.end) / 2 * scale for step in steps]
 
 
-def _episode(pen: Pen, episode: Episode, ends: list[float], lane: int) -> Spec:
-    """A bar along the top, whose colour says whose episode it is."""
-    state = "still going" if episode.end_event is None else "over"
+def _bands(pen: Pen, steps: list[Step], scale: int, usual: bool) -> Iterator[Spec]:
+    ranges = {step: step.usual for step in steps if usual and not math.isnan(step.usual[0])}
+    if ranges:
+        names = {"name": "usual range", "legendgroup": "usual", "showlegend": True}
+        yield pen.trace("usual", **names, **_area(ranges, scale, faded(GREEN, 0.16)))
+    intervals = {step: step.interval for step in steps if not math.isnan(step.interval[0])}
+    if intervals:
+        yield pen.trace("band", **_area(intervals, scale, faded(pen.colour, 0.14)))
+
+
+def _area(ranges: Mapping[Step, tuple[float, float]], scale: int, colour: str) -> Spec:
+    """It reaches the outer ends of the first and last steps, so that a lone step has one too."""
+    steps, ends = list(ranges), list(ranges.values())
+    x = [steps[0].start * scale, *_middles(steps, scale), steps[-1].end * scale]
+    low, high = map(rounded, zip(ends[0], *ends, ends[-1], strict=True))
+    outline = {"x": x + x[::-1], "y": high + low[::-1], "mode": "none", "hoverinfo": "skip"}
+    return outline | {"fill": "toself", "fillcolor": colour}
+
+
+def _prevalence(pen: Pen, steps: list[Step], scale: int) -> Spec:
+    line = {"x": _middles(steps, scale), "y": rounded([step.prevalence for step in steps])}
+    names = {"name": "chance", "legendgroup": "chance", "showlegend": True, "legendrank": 2000}
+    return pen.trace("chance", mode="lines", line=CHANCE, hoverinfo="skip", **line, **names)
+
+
+def _line(pen: Pen, steps: list[Step], scale: int, measure: Measure, faint: bool) -> Spec:
+    def details(step: Step) -> str:
+        ranges = {"95% interval": step.interval, "usually": step.usual}
+        known = [f"{name} {range_text(ends)}" for name, ends in ranges.items() if ends[0] >= 0]
+        first = known if measure == "ROC AUC" else [f"prevalence {step.prevalence:.4f}"]
+        return "<br>".join([*first, f"{step.events:,} events"])
+
+    values = [step.roc_auc if measure == "ROC AUC" else step.average_precision for step in steps]
+    when = "%{x|%Y-%m-%d %H:%M:%S}" if scale > 1 else "around event %{x:,.0f}"
     return pen.trace(
-        f"{episode.kind}-{episode.start_event}",
-        x=[ends[0] + (ends[1] - ends[0]) * step / 10 for step in range(11)],
-        y=[lane] * 11,
+        "line",
+        x=_middles(steps, scale),
+        y=rounded(values),
+        text=[*map(details, steps)],
+        mode="lines+markers",
+        line=pen.line | {"width": 1 if faint else 2},
+        marker={"size": 2 if faint else 3 if len(steps) > 20 else 6},
+        showlegend=bool(pen.name),
+        hovertemplate=pen.hover(when, measure + " %{y:.4f}", "%{text}"),
+        meta={"when": "x", measure: "y", "details": "text"},
+    )
+
+
+def _incidents(model: ModelResults, since: float, scale: int) -> Iterator[Spec]:
+    """Each is shaded from its estimated start, and one click on the legend hides them all."""
+    series = model.whole.series[0]
+    now = series.timeline[-1].end if series.timeline else -math.inf
+    if series.timed:
+        now = max(now, series.last_event_time)  # scores can drift ahead of their labels
+    shade: Spec = {"x": [], "y": []}
+    alarms = []
+    for incident in model.incidents:
+        began, alarm, end = _moments(incident, series.timed)
+        end = max(now, alarm or now) if end is None else end
+        if began is None or alarm is None or end < since:
+            continue
+        left, right = max(began, since) * scale, end * scale
+        shade["x"] += left, left, right, right, None
+        shade["y"] += 0, 1, 1, 0, None
+        if alarm >= since:
+            alarms.append(alarm * scale)
+    if shade["x"]:
+        shared = {"yaxis": "y2", "legendgroup": "incident"}
+        fill = {
+            "mode": "none",
+            "fill": "toself",
+            "fillcolor": faded(RED, 0.14),
+            "hoverinfo": "skip",
+        }
+        yield key("incident", uid="incident", **shared, **shade, **fill)
+        marker = {"symbol": "triangle-down", "size": 9, "color": RED}
+        places = {"x": alarms, "y": [0.97] * len(alarms), "mode": "markers", "marker": marker}
+        hovering = {"showlegend": False, "hovertemplate": hover("alarm at %{x}")}
+        yield key("alarm", uid="alarm", **shared, **places, **hovering)
+
+
+def _moments(incident: Incident, timed: bool) -> tuple[float | None, float | None, float | None]:
+    if timed:
+        return incident.began_time, incident.alarm_time, incident.end_time
+    return incident.began_event, incident.alarm_event, incident.end_event
+
+
+def _versions(model: ModelResults, since: float) -> Iterator[Spec]:
+    """An upright line where each began to serve. The latest few are named."""
+    starts = sorted(
+        (subject.series[0].timeline[0].start, subject.key.segment or "")
+        for subject in model.segments
+        if subject.key.field == VERSION_FIELD and subject.series[0].timeline
+    )
+    starts = [(start, name) for start, name in starts if start >= since]
+    if not starts:
+        return
+    labels = short_names([name for _, name in starts[-_MAX_NAMED_VERSIONS:]], 12)
+    yield key(
+        "version",
+        uid="version",
+        x=[x for start, _ in starts for x in (start * 1000, start * 1000, None)],
+        y=[1, 0, None] * len(starts),
+        text=[text for _, name in starts for text in ("", " " + as_text(labels.get(name, "")), "")],
+        customdata=[as_text(name) for _, name in starts for _ in range(3)],
         yaxis="y2",
-        mode="lines",
-        line={"color": pen.colour, "width": 4},
-        hovertemplate=pen.hover(f"{kind_name(episode.kind)} drift of {episode.size:+.3f}", state),
+        mode="lines+text",
+        textposition="top right",
+        line={"color": GREY, "width": 1, "dash": "dash"},
+        hovertemplate=hover("version %{customdata}", "from %{x}"),
     )

@@ -1,0 +1,133 @@
+"""What the page opens on: each open incident, or else what is being watched, or how to begin."""
+
+from collections.abc import Iterator, Mapping
+
+from rocstream.drift.results import Incident
+from rocstream.eventtime.times import iso_time
+from rocstream.outputs import rows
+from rocstream.outputs.page.links import link_to
+from rocstream.outputs.plots.style import Spec
+from rocstream.outputs.subjects import ModelResults
+from rocstream.outputs.wording import (
+    count_text,
+    duration_text,
+    kinds_text,
+    list_text,
+    printable,
+    segment_name,
+)
+from rocstream.snapshot import SeriesKey, Snapshot
+
+OLD_S = 3600
+"""Data of this age is called old."""
+
+Models = Mapping[str, ModelResults]
+
+
+def lead_card(snapshot: Snapshot, models: Models, now: float, live: bool) -> Spec:
+    """`now` is the time by the wall clock."""
+    incidents = [one for one in rows.latest_first(snapshot.incidents) if one.ended is None]
+    notices = [_incident(incident, live) for incident in incidents]
+    newest = newest_time(models, live)
+    age = ""
+    if newest is not None:
+        when = "is {} old" if live else "was {} old when this report was made"
+        age = f"The newest event {when.format(duration_text(now - newest))}."
+    if newest is not None and now - newest >= OLD_S:
+        before = "" if incidents else f"No incident was open then. {_summary(snapshot, models)}"
+        notices.append(_notice("warning", "The data is old", f"{age} {before}"))
+    elif not incidents:
+        notices.append(_notice(*_calm(snapshot, models), f"{_summary(snapshot, models)} {age}"))
+    return {"id": "lead", "span": 3, "notices": notices}
+
+
+def empty_card(snapshot: Snapshot, sending: str) -> Spec:
+    heading = "No event could be used" if snapshot.events else "No event has come yet"
+    text, _, command = sending.partition("\n")
+    notice = _notice("warning" if snapshot.events else "", heading, text)
+    return {"id": "lead", "span": 3, "notices": [notice | {"command": command}]}
+
+
+def newest_time(models: Models, live: bool) -> float | None:
+    """An event with no time is dated on arrival, which says something only of a live stream."""
+    wholes = (model.whole.series[0] for model in models.values())
+    return max((one.last_event_time for one in wholes if live or one.timed), default=None)
+
+
+def _notice(tone: str, heading: str, text: str) -> Spec:
+    return {"tone": tone, "heading": heading, "text": text.strip()}
+
+
+def _incident(incident: Incident, live: bool) -> Spec:
+    model, facts = SeriesKey(incident.model), rows.incident_row(incident)
+    links = [(printable(incident.model), link_to(model))] + [
+        (
+            f"{segment_name(cause.field, cause.segment)}: {cause.current:.3g}, "
+            f"usually {cause.usual:.3g}",
+            link_to(model._replace(field=cause.field, segment=cause.segment)),
+        )
+        for cause in incident.causes
+    ]
+    heading = f"Incident in {printable(incident.model)}"
+    return _notice("alarm", heading, rows.incident_sentence(incident)) | {
+        "facts": [(name, text) for name, text in facts.items() if text and name != "ended"],
+        "links": links,
+        "accept": link_to(model) if live else None,
+    }
+
+
+def _calm(snapshot: Snapshot, models: Models) -> tuple[str, str]:
+    """A tone and a heading. It is green only if all are tested, and no fall was just accepted."""
+    tested = [*map(_is_tested, models.values())]
+    if not any(tested):
+        warming_up = any(model.whole.kinds("warming_up") for model in models.values())
+        return "", "Warming up" if warming_up else "Drift is not tested"
+    accepted = bool(snapshot.incidents) and snapshot.incidents[-1].ended == "accepted"
+    return "fine" if all(tested) and not accepted else "", "No open incident"
+
+
+def _summary(snapshot: Snapshot, models: Models) -> str:
+    return " ".join([*_latest(snapshot), *_watched(models)])
+
+
+def _is_tested(model: ModelResults) -> bool:
+    return bool(model.whole.kinds("fine") or model.whole.kinds("drifting"))
+
+
+def _latest(snapshot: Snapshot) -> Iterator[str]:
+    for incident in snapshot.incidents[-1:]:
+        ended = rows.incident_row(incident)["ended"]
+        yield f"The last incident, in {printable(incident.model)}, ended as {ended}."
+
+
+def _watched(models: Models) -> Iterator[str]:
+    tested = [name for name, model in models.items() if _is_tested(model)]
+    segments = [segment for model in models.values() for segment in model.segments]
+    young = sum("roc_auc" in segment.kinds("warming_up") for segment in segments)
+    if tested:
+        wholes = [models[name].whole for name in tested]
+        running = [kind for one in wholes for kind in one.kinds("fine") + one.kinds("drifting")]
+        ready = len(segments) - young
+        subjects = list_text(tested) + f", with {count_text(ready, 'segment')}," * bool(ready)
+        yield f"Watching {subjects} for changes in {kinds_text(running)}."
+    waiting = [
+        f"{name} ({kinds_text(kinds)})"
+        for name, model in models.items()
+        if (kinds := model.whole.kinds("warming_up"))
+    ] + [count_text(young, "segment")] * bool(young)
+    if waiting:
+        yield f"Still warming up, with too few events to tell: {list_text(waiting)}."
+
+
+def clock_notes(snapshot: Snapshot, models: Models, name: str, live: bool) -> Iterator[str]:
+    """Where a model's results are older than the newest event would suggest."""
+    newest, series = newest_time(models, live), models[name].whole.series[0]
+    if newest is None or not (live or series.timed):
+        return
+    if (gap_s := newest - series.last_event_time) >= OLD_S:
+        yield (
+            f"The last event of {printable(name)} was at {iso_time(series.last_event_time)}, "
+            f"{duration_text(gap_s)} before the newest of another model."
+        )
+    if snapshot.window_end is not None and (gap_s := newest - snapshot.window_end) >= OLD_S:
+        yield f"The newest labelled event is {duration_text(gap_s)} behind, and windows end there."
