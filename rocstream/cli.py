@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.getLogger("rocstream").setLevel(logging.WARNING if brief else logging.INFO)
     keep_freed_memory()
     try:
-        _run(command, settings)
+        return _run(command, settings)
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # whoever read the output, such as head, has seen enough
@@ -53,13 +53,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(command: str, settings: Settings) -> None:
+def _run(command: str, settings: Settings) -> int:
     """Each command imports only what it needs, so that all of them start quickly."""
     if command == "report":
         from rocstream.commands.report import report
 
-        report(settings)
-    elif command == "serve":
+        return report(settings) or 0  # type: ignore[func-returns-value,unused-ignore]
+    if command == "serve":
         from rocstream.commands.serve import serve
 
         serve(settings)
@@ -71,6 +71,7 @@ def _run(command: str, settings: Settings) -> None:
         from rocstream.commands.demo import demo
 
         demo(settings)
+    return 0
 
 
 def _fail(error: object, status: int) -> int:

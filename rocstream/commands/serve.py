@@ -1,9 +1,7 @@
 """``rocstream serve``. One thread reads and counts; requests see what it last published."""
 
 import gc
-import logging
 import re
-import time
 import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -14,27 +12,21 @@ from rocstream.commands.assembly import assemble, file_sources
 from rocstream.commands.changes import SettingChanges
 from rocstream.commands.http import Reply, Request, Server, check
 from rocstream.commands.options import Settings
+from rocstream.commands.publishing import Publisher
 from rocstream.commands.references import load_reference
 from rocstream.commands.resets import Resets
-from rocstream.commands.running import BUILD_INFO, Running
+from rocstream.commands.running import Running
 from rocstream.errors import UserError
-from rocstream.outputs.exposition import CONTENT_TYPE, Exposition, exposition
+from rocstream.logs import log
+from rocstream.outputs.exposition import CONTENT_TYPE
 from rocstream.outputs.page import LivePage
 from rocstream.pipeline.checkpoints import Checkpoints
-from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.source import Source
 from rocstream.pipeline.store import Store, explained
-from rocstream.snapshot import Snapshot
 from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
 
-log = logging.getLogger("rocstream")
-
 _POLL_S = 0.05
-_PUBLISH_S = 0.25
-# While a backlog is being read, publishing takes at most this share of the time.
-_PUBLISH_SHARE = 0.15
-_BACKLOG_EVENTS_PER_S = 50_000
 
 
 def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = None) -> None:
@@ -65,12 +57,30 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
         checkpoints = Checkpoints(store, pipeline, SettingChanges(settings, reference, directory))
         checkpoints.restore()
         checkpoints.save()
-        service = _Service(pipeline, checkpoints, LivePage(note))
-        service.add_routes(server, running)
+        publisher, resets = Publisher(pipeline, checkpoints, "rocstream serve"), Resets()
+        _add_routes(server, publisher, LivePage(note), running)
+        server.posts["/reference/reset"] = resets.route
         stack.enter_context(server)
         log.info("the live page is at %s/ and the gauges at %s/metrics", server.url, server.url)
         gc.freeze()
-        service.run(running, inputs)
+
+        def reset(**scope: str) -> int:
+            series = pipeline.reset(**scope)
+            checkpoints.save_if_due(now=True)
+            publisher.publish()
+            log.info("the drift reference of %d series was reset", series)
+            return series
+
+        ended = not inputs
+        while running:
+            busy = pipeline.step(_POLL_S)
+            if not ended and all(source.finished for source in inputs):
+                ended = True
+                pipeline.finish()
+                publisher.publish()
+            resets.carry_out(reset)
+            publisher.publish_if_due(busy)
+            checkpoints.save_if_due()
         checkpoints.save()
         log.info("stopped after %d events", pipeline.events)
 
@@ -96,68 +106,14 @@ def _state_dir(settings: Settings) -> Path:
     return Path("rocstream-state", re.sub(r"[^\w.-]", "_", name)[-100:])
 
 
-class _Service:
-    def __init__(self, pipeline: Pipeline, checkpoints: Checkpoints, page: LivePage) -> None:
-        self._pipeline, self._checkpoints, self._page = pipeline, checkpoints, page
-        self._renderer = Exposition()
-        self._resets = Resets()
-        self._snapshot = Snapshot()
-        self._results = self._exposition = b""
-        self._not_ready: str | None = None
-        self._published_at = self._publish_s = 0.0
-        self._publish()
-
-    def add_routes(self, server: Server, running: Running) -> None:
-        server.gets |= {
-            "/metrics": lambda _request: Reply(self._exposition, CONTENT_TYPE),
-            "/healthz": check(running.problem),
-            "/readyz": check(lambda: self._not_ready),
-        } | dict.fromkeys(self._page.paths, self._show)
-        server.posts["/reference/reset"] = self._resets.route
-
-    def _show(self, request: Request) -> Reply:
-        resource = self._page.get(request.path, request.query, self._snapshot)
+def _add_routes(server: Server, publisher: Publisher, page: LivePage, running: Running) -> None:
+    def show(request: Request) -> Reply:
+        resource = page.get(request.path, request.query, publisher.report.snapshot)
         return Reply(resource.body, resource.content_type, headers=resource.headers)
 
-    def run(self, running: Running, inputs: Sequence[Source]) -> None:
-        ended, busy_at = not inputs, 0.0
-        while running:
-            busy = self._pipeline.step(_POLL_S)
-            if not ended and all(source.finished for source in inputs):
-                ended = True
-                self._pipeline.finish()
-                self._publish()
-            self._resets.carry_out(self._reset)
-            busy_at = time.monotonic() if busy else busy_at
-            if self._publishing_is_due(busy_at):
-                self._publish()
-            self._checkpoints.save_if_due()
-
-    def _publishing_is_due(self, busy_at: float) -> bool:
-        now, pause_s = time.monotonic(), max(_PUBLISH_S, self._publish_s / 2)
-        since_s, events = now - self._published_at, self._pipeline.events
-        # A pipe or a client does not say that it has a backlog, but its rate does.
-        flooded = events - self._snapshot.events > _BACKLOG_EVENTS_PER_S * since_s
-        behind = flooded or any(source.behind for source in self._pipeline.sources)
-        if behind and now - busy_at < pause_s:
-            pause_s = max(pause_s, self._publish_s / _PUBLISH_SHARE)
-        return since_s >= pause_s
-
-    def _reset(self, **scope: str) -> int:
-        series = self._pipeline.reset(**scope)
-        self._checkpoints.save_if_due(now=True)
-        self._publish()
-        log.info("the drift reference of %d series was reset", series)
-        return series
-
-    def _publish(self) -> None:
-        start = time.monotonic()
-        snapshot = self._pipeline.snapshot()
-        if snapshot != self._snapshot or not self._results:
-            self._snapshot, self._results = snapshot, self._renderer.render(snapshot)
-        health = (BUILD_INFO, *self._pipeline.health(), *self._checkpoints.health())
-        self._exposition = self._results + exposition(health)
-        problems = (source.not_ready() for source in self._pipeline.sources)
-        self._not_ready = next(filter(None, problems), None)
-        self._published_at = time.monotonic()
-        self._publish_s = self._published_at - start
+    server.gets |= {
+        "/metrics": lambda _request: Reply(publisher.scrape(), CONTENT_TYPE),
+        "/api/report": lambda _request: Reply.json(publisher.fresh_report().data()),
+        "/healthz": check(running.problem),
+        "/readyz": check(lambda: publisher.not_ready),
+    } | dict.fromkeys(page.paths, show)

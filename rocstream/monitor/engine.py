@@ -13,6 +13,7 @@ import numpy as np
 from rocstream.batch import Batch, by_name
 from rocstream.drift.results import Kind
 from rocstream.logs import log
+from rocstream.monitor.budgets import Budgets
 from rocstream.monitor.contests import Contests
 from rocstream.monitor.model import Model
 from rocstream.monitor.reference import Reference
@@ -53,6 +54,7 @@ class Engine:
         self._reference = reference or Reference({})
         self._models: dict[str, Model] = {}
         self._room = Room(settings.max_series // max(len(settings.classes), 1), self._is_idle)
+        self._budgets = Budgets(settings)
         self._contests = Contests(settings)
         self._withheld = frozenset[Kind]()
         self._watermark = self._now = -math.inf
@@ -121,6 +123,9 @@ class Engine:
             silent_s = max(trusted - model.heard_at, 0.0) if trusted > -math.inf else 0.0
             model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
             model.free_idle_windows(everywhere=silent_s > self._settings.expiry_s)
+        self._budgets.fit(
+            self._added, (it for model in self._models.values() for it in model.series())
+        )
 
     def _route(self) -> None:
         """Give each model its waiting events."""
@@ -159,7 +164,7 @@ class Engine:
             class_name = next(iter(self._settings.classes), None)
             if known and self._reference.find(SeriesKey(name, None, class_name)) is None:
                 log.warning("the reference has no model %r, which therefore learns its own", name)
-            self._models[name] = Model(name, self._settings, self._reference)
+            self._models[name] = Model(name, self._settings, self._reference, self._budgets)
         return self._models[name]
 
     def _admit(self, model: Model, segment: Segment, events: int) -> bool:
@@ -221,7 +226,13 @@ class Engine:
         """A tree of records, in which whatever has not changed is the same object as last time."""
         self.catch_up()
         places = [(it.model, *it.segment, events) for it, events in self._room.events.items()]
-        totals = [self._added, self._watermark, dict(self._room.overflow), places]
+        totals = [
+            self._added,
+            self._watermark,
+            dict(self._room.overflow),
+            places,
+            self._budgets.halvings,
+        ]
         return {
             "engine": pack("engine", totals),
             "models": {json.dumps(name): model.state() for name, model in self._models.items()},
@@ -235,13 +246,15 @@ class Engine:
 
     def restore(self, state: dict[str, Any], without: Collection[str | None] = ()) -> None:
         """Take up a saved state, `without` the segments of some fields. None means ``--by``."""
-        self._added, self._watermark, overflow, places = unpack("engine", state["engine"], list)
+        self._added, self._watermark, overflow, places, self._budgets.halvings = unpack(
+            "engine", state["engine"], list
+        )
         self._caught_up = self._added
         self._room.overflow.update(overflow)
         for name, field, value, events in places:
             self._room.events[Place(name, segment := Segment(field, value))] = events
             if segment == WHOLE:
-                self._models[name] = Model(name, self._settings, self._reference)
+                self._models[name] = Model(name, self._settings, self._reference, self._budgets)
                 self._models[name].restore(state["models"][json.dumps(name)])
             else:
                 self._models[name].open(segment)

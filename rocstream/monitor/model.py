@@ -12,6 +12,7 @@ from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
 from rocstream.drift.results import Incident, Kind
 from rocstream.eventtime.models import ModelTime
 from rocstream.monitor.alarms import Alarms
+from rocstream.monitor.budgets import Budgets
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.routing import WHOLE, Segment, segments
 from rocstream.monitor.series import Series, WindowEnds
@@ -50,12 +51,14 @@ class Model:
     more for each pass, so their events wait for `catch_up`.
     """
 
-    def __init__(self, name: str, settings: MonitorSettings, reference: Reference) -> None:
+    def __init__(
+        self, name: str, settings: MonitorSettings, reference: Reference, budgets: Budgets
+    ) -> None:
         self.name = name
         self.time = ModelTime()
         self.heard_at = -math.inf
         """Where the foremost model's clock stood at this one's last event."""
-        self._settings, self._reference = settings, reference
+        self._settings, self._reference, self._budgets = settings, reference, budgets
         # Each segment has a series for each class, or a single one.
         self._series: dict[Segment, list[Series]] = {}
         self._freed: set[Segment] = set()
@@ -70,7 +73,10 @@ class Model:
             SeriesKey(self.name, segment.name, class_name, segment.field)
             for class_name in self._settings.classes or (None,)
         ]
-        self._series[segment] = [Series(k, self._settings, self._reference.find(k)) for k in keys]
+        self._series[segment] = [
+            Series(key, self._settings, self._reference.find(key), self._budgets.of(key))
+            for key in keys
+        ]
 
     def close(self, segment: Segment) -> None:
         self._freed.discard(segment)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rocstream.drift.results import DriftStatus
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import pack, unpack
-from rocstream.scores.bins import Bins
+from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.estimate import Estimator
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesKey, SeriesResult, WindowResult
@@ -24,8 +24,10 @@ class WindowEnds(NamedTuple):
 class Series:
     """Whoever adds to its windows or its history must `touch` it too."""
 
-    def __init__(self, key: SeriesKey, settings: MonitorSettings, reference: Bins | None) -> None:
-        self.key = key
+    def __init__(
+        self, key: SeriesKey, settings: MonitorSettings, reference: Bins | None, budget: Budget
+    ) -> None:
+        self.key, self._budget = key, budget
         self.first_time, self.last_time = math.inf, -math.inf
         self.history = History(OF_MODEL if key.segment is None else OF_SEGMENT)
         self._settings = settings
@@ -35,13 +37,23 @@ class Series:
         self.free_windows()
 
     def free_windows(self) -> None:
-        settings = self._settings
-        budget = settings.budget if self.key.segment is None else settings.segment_budget
+        settings, budget = self._settings, self._budget
         self.labelled = WindowSet(settings.windows, budget)
         self.predictions = WindowSet(settings.windows, budget) if self._estimator else None
         """Every score, labelled or not, where there is a reference to estimate from."""
         self._result: SeriesResult | None = None
         self._state: dict[str, Any] | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        return self.labelled.size_bytes + (self.predictions.size_bytes if self.predictions else 0)
+
+    def shrink(self, budget: Budget) -> None:
+        """Hold the time windows to a smaller budget."""
+        self._budget = budget
+        self.touch()
+        for windows in filter(None, (self.labelled, self.predictions)):
+            windows.shrink(budget)
 
     def touch(self, first_time: float = math.inf, last_time: float = -math.inf) -> None:
         self.first_time = min(self.first_time, first_time)

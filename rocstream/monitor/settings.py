@@ -7,7 +7,6 @@ from functools import cached_property
 
 from rocstream.drift.settings import DriftSettings
 from rocstream.scores.bins import Budget
-from rocstream.scores.histogram import DEFAULT_MAX_BINS
 from rocstream.scores.inputs import class_labels
 from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
@@ -55,13 +54,6 @@ class MonitorSettings:
     @cached_property
     def budget(self) -> Budget:
         return Budget(self.max_bins, tuple(self.thresholds.values()))
-
-    @cached_property
-    def segment_budget(self) -> Budget:
-        """Segments can number thousands, so they never get more than a histogram's default."""
-        if self.max_bins <= DEFAULT_MAX_BINS:
-            return self.budget
-        return Budget(DEFAULT_MAX_BINS, self.budget.thresholds)
 
     @cached_property
     def expiry_s(self) -> float:

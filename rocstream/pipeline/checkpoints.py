@@ -98,9 +98,10 @@ class Checkpoints:
             self._due_at = time.monotonic() + _INTERVAL_S
 
     def save(self) -> None:
-        pipeline, start = self._pipeline, time.monotonic()
+        pipeline = self._pipeline
         # 1. The engine takes in every event that the sources have delivered.
-        state = pipeline.state()
+        pipeline.catch_up()
+        start, state = time.monotonic(), pipeline.state()
         # 2. The join's rows, the engine and the positions commit as one.
         if pipeline.joining:
             with explained(self._store.path):

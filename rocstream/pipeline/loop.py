@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,6 +41,8 @@ class Pipeline:
         self.events = 0
         """How many have been read, good and bad."""
         self.last_read_s = math.nan
+        self.watchers: list[Callable[[Batch], None]] = []
+        """Each is shown the dated and joined events as they go to the engine."""
         self._engine = engine
         self._timekeeper = Timekeeper()
         self._rejected, self._misdated = Counter[str](), Counter[str]()
@@ -99,6 +101,8 @@ class Pipeline:
 
     def _add(self, batch: Batch) -> None:
         if len(batch):
+            for watcher in self.watchers:
+                watcher(batch)
             self._engine.add(self._timekeeper.for_windows(batch))
 
     def advance(self, standings: Sequence[Standing] | None = None, finished: bool = False) -> None:
@@ -130,6 +134,10 @@ class Pipeline:
                 for part in self.joining.end_waits():
                     self._add(part)
         self._engine.catch_up(finished=True)
+
+    def catch_up(self) -> None:
+        """Give segments and drift the events that wait for them."""
+        self._engine.catch_up()
 
     def name_scores(self, columns: tuple[str, ...]) -> None:
         """From now on the rows of `Batch.scores` are these models'."""

@@ -52,7 +52,7 @@ def tree_2(tree: Tree, read: Read, write: Write) -> Tree:
     return {
         "pipeline": write("pipeline", counts | {"acceptances": [], "streams": {}}),
         "engine": write(
-            "engine", [totals["added"], watermark, totals["overflow"], [*places.values()]]
+            "engine", [totals["added"], watermark, totals["overflow"], [*places.values()], [0, 0]]
         ),
         "models": models,
         "series": series,

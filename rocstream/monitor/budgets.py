@@ -1,0 +1,61 @@
+"""How many bins each series' panes may have, so that all the windows fit in memory."""
+
+from collections.abc import Iterable
+
+from rocstream.logs import log
+from rocstream.monitor.series import Series
+from rocstream.monitor.settings import PANE_BINS, MonitorSettings
+from rocstream.scores.bins import Budget
+from rocstream.scores.histogram import DEFAULT_MAX_BINS
+from rocstream.snapshot import SeriesKey
+
+# With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins.
+_WINDOW_BYTES = 350 * 10**6
+_FEWEST_BINS = 128
+_EVENTS_BETWEEN_CHECKS = 2000
+
+
+class Budgets:
+    """Every series has the full budget until memory is short. Then the largest share is halved."""
+
+    def __init__(self, settings: MonitorSettings) -> None:
+        self.halvings = [0, 0]
+        """How often the budget has been halved for whole models, and for segments."""
+        self._settings = settings
+        self._limit_bytes = _WINDOW_BYTES * max(settings.max_bins / PANE_BINS, 1)
+        self._budgets: dict[int, Budget] = {}
+        self._checked_events = 0
+
+    def of(self, key: SeriesKey) -> Budget:
+        bins = self._bins(key.segment is not None)
+        if bins not in self._budgets:
+            self._budgets[bins] = Budget(bins, self._settings.budget.thresholds)
+        return self._budgets[bins]
+
+    def _bins(self, of_segment: bool) -> int:
+        most = self._settings.max_bins
+        # Segments can number thousands, so they never get more than a histogram's default.
+        return (min(most, DEFAULT_MAX_BINS) if of_segment else most) >> self.halvings[of_segment]
+
+    def fit(self, events: int, series: Iterable[Series]) -> None:
+        """`events` counts all so far. Measuring is left out until enough more have come."""
+        if events - self._checked_events < _EVENTS_BETWEEN_CHECKS:
+            return
+        self._checked_events = events
+        shares: tuple[list[Series], list[Series]] = [], []
+        for one in series:
+            shares[one.key.segment is not None].append(one)
+        sizes = [sum(one.size_bytes for one in share) for share in shares]
+        of_segment = sizes[1] > sizes[0]
+        fewest = max(_FEWEST_BINS, 2 * len(self._settings.thresholds))
+        if sum(sizes) <= self._limit_bytes or self._bins(of_segment) // 2 < fewest:
+            return
+        self.halvings[of_segment] += 1
+        for one in shares[of_segment]:
+            one.shrink(self.of(one.key))
+        log.warning(
+            "the windows take %d MB, so the panes of %s now have at most %d bins",
+            sum(sizes) // 10**6,
+            "segments" if of_segment else "models",
+            self._bins(of_segment),
+        )
