@@ -33,6 +33,7 @@ _SMALL_BODY_BYTES = 1 << 17
 _CHUNKED_STEP_BYTES = 1 << 14
 # One thread takes all large bodies, so that only one of them is ever in memory.
 _THREADS = {"reads": 4, "small posts": 16, "large posts": 1}
+_NO_ROOM = "the body cannot be kept; nothing was taken, so send it again. The temporary disk says"
 
 Response = tuple[str, list[tuple[str, str]], bytes]
 """The status line, the headers and the body."""
@@ -132,6 +133,10 @@ class _Refusal(Error):
         return self._response
 
 
+class _NoRoom(Error):
+    code = 503
+
+
 class _Incoming(HTTPRequestParser):
     """A request that is refused as soon as its headers, or its length so far, allow."""
 
@@ -147,9 +152,14 @@ class _Incoming(HTTPRequestParser):
         return max(self.content_length, len(self.body_rcv or ()))
 
     def received(self, data: bytes) -> int:
-        # Waitress copies the rest of the data for each chunk, so tiny ones need short steps.
-        consumed = super().received(data[:_CHUNKED_STEP_BYTES] if self.chunked else data)
         refusal = None
+        try:
+            # Waitress copies the rest of the data for each chunk, so tiny ones need short steps.
+            consumed = super().received(data[:_CHUNKED_STEP_BYTES] if self.chunked else data)
+            if self.completed and self.length > _SMALL_BODY_BYTES:
+                self.get_body_stream().flush()
+        except OSError as error:
+            consumed, self.error = len(data), _NoRoom(f"{_NO_ROOM}: {error.strerror}")
         if self.error:
             refusal = self._listener.refusal(self.error.code, self.error.body)
         elif self.body_rcv is not None and not self.completed:
@@ -160,6 +170,10 @@ class _Incoming(HTTPRequestParser):
         if refusal:
             self.error, self.completed, self.expect_continue = _Refusal(refusal), True, False
         return consumed
+
+    def close(self) -> None:
+        with suppress(OSError):  # on a full disk, even closing its temporary file fails
+            super().close()
 
 
 class _Connection(HTTPChannel):

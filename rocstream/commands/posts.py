@@ -1,11 +1,12 @@
-"""The POST routes: events in, and resetting the drift reference."""
+"""The POST routes that take events."""
 
 import os
-import queue
-from concurrent.futures import Future
 from dataclasses import replace
 from http import HTTPStatus
 
+from xxhash import xxh3_128_digest
+
+from rocstream.batch import Decoded
 from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.http import RefusedError, Reply, Request, Route
 from rocstream.commands.options import Settings
@@ -15,12 +16,10 @@ from rocstream.decode.messages import MessageDecoder
 from rocstream.errors import UserError
 from rocstream.pipeline.store import StateError
 from rocstream.sources.inbox import Inbox, QueueFullError
+from rocstream.sources.receipts import Receipt
 
 _MAX_ERRORS = 100
 _RETRY = "Retry-After", "1"
-
-Reset = tuple[str | None, Future[int]]
-"""The model to reset, or None for all, and where to say how many series that was."""
 
 
 def read_token(settings: Settings) -> str | None:
@@ -47,8 +46,9 @@ def _event_route(fields: Fields, inbox: Inbox) -> Route:
 
     def route(request: Request) -> Reply:
         try:
-            decoded = decoder.body(request.body)
-            inbox.put(request.path, decoded)
+            decoded = decoder.body(request.body, request.headers)
+            receipt = _receipt(request, decoded)
+            earlier = inbox.put(request.path, decoded, receipt) if decoded.read else None
         except InputError as error:
             raise RefusedError(HTTPStatus.BAD_REQUEST, str(error)) from error
         except QueueFullError as error:
@@ -57,32 +57,26 @@ def _event_route(fields: Fields, inbox: Inbox) -> Route:
         except StateError as error:
             message = "the events cannot be saved; nothing was taken, so send them again"
             raise RefusedError(HTTPStatus.SERVICE_UNAVAILABLE, message, _RETRY) from error
+        accepted, rejected = len(decoded.batch), len(decoded.rejections)
+        if earlier and receipt:
+            if earlier.content != receipt.content:
+                message = "this Idempotency-Key came before with another body; nothing was taken"
+                raise RefusedError(HTTPStatus.UNPROCESSABLE_ENTITY, message)
+            accepted, rejected = earlier.accepted, earlier.rejected
         errors = [
             {"index": row, "reason": reason, "message": message}
             for row, reason, message in decoded.rejections[:_MAX_ERRORS]
         ]
-        reply = {
-            "accepted": len(decoded.batch),
-            "rejected": len(decoded.rejections),
-            "errors": errors,
-        }
-        usable = len(decoded.batch) or not errors
+        reply = {"accepted": accepted, "rejected": rejected, "errors": errors}
+        usable = accepted or not rejected
         return Reply.json(reply, HTTPStatus.OK if usable else HTTPStatus.BAD_REQUEST)
 
     return route
 
 
-def reset_route(resets: queue.SimpleQueue[Reset]) -> Route:
-    """The pipeline's thread does the reset, and saves it, before the reply."""
-
-    def route(request: Request) -> Reply:
-        if request.query.keys() - {"model"}:
-            raise RefusedError(HTTPStatus.BAD_REQUEST, "the only parameter is model")
-        model, done = request.query.get("model"), Future[int]()
-        resets.put((model, done))
-        series = done.result()
-        if model is not None and not series:
-            raise RefusedError(HTTPStatus.NOT_FOUND, f"there is no model {model!r:.100}")
-        return Reply.json({"series_reset": series})
-
-    return route
+def _receipt(request: Request, decoded: Decoded) -> Receipt | None:
+    """A post with no usable event uses up no key, so it can be mended and sent again."""
+    if not ((key := request.headers.get("idempotency-key")) and len(decoded.batch)):
+        return None
+    hashes = xxh3_128_digest(f"{request.path} {key}".encode()), xxh3_128_digest(request.body)
+    return Receipt(*hashes, len(decoded.batch), len(decoded.rejections))

@@ -4,7 +4,8 @@ import math
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +15,12 @@ from rocstream.metrics import Sample
 from rocstream.packing import pack, unpack
 from rocstream.pipeline.source import Delivery, Source
 from rocstream.pipeline.store import StateError, damaged, explained, open_database
+from rocstream.sources.receipts import Receipt, Receipts
 
 ROUTES = ("/events", "/predictions", "/labels")
+
+PATIENCE_S = 5.0
+"""How long a post waits for room in the queue. Some senders never try again."""
 
 _SCHEMA = "CREATE TABLE posts (number INTEGER PRIMARY KEY, record BLOB NOT NULL);"
 
@@ -54,8 +59,9 @@ class Inbox(Source):
         self._heard_at = dict.fromkeys(ROUTES, -math.inf)
         self._written = self._taken = self._saving = 0
         self._waiting_events = 0
-        self._unwritten: list[tuple[Post, list[StateError | None]]] = []
-        self._lock, self._disk_lock = threading.Lock(), threading.Lock()
+        self._receipts = Receipts(self._db)
+        self._unwritten: list[tuple[Post, Receipt | None, Future[Receipt | None]]] = []
+        self._room, self._disk_lock = threading.Condition(), threading.Lock()
 
     def recover(self) -> int:
         """Queue the posts that were answered after the last checkpoint, and say how many."""
@@ -74,43 +80,51 @@ class Inbox(Source):
                 self._queue.put(post)
         return self._written - self._taken
 
-    def put(self, route: str, decoded: Decoded) -> None:
-        """Return once the events are safe on disk. On an error none of them will be counted."""
-        outcome: list[StateError | None] = []
-        with self._lock:
-            if self._waiting_events >= self._max_events:
+    def put(self, route: str, decoded: Decoded, receipt: Receipt | None = None) -> Receipt | None:
+        """Return once the events are safe on disk. On an error none of them will be counted.
+
+        If a receipt with this key was given before, that is returned, and nothing is taken.
+        """
+        outcome = Future[Receipt | None]()
+        with self._room:
+            if not self._room.wait_for(lambda: self._waiting_events < self._max_events, PATIENCE_S):
                 raise QueueFullError
             self._waiting_events += decoded.read
-            self._unwritten.append((Post(route, time.time(), decoded), outcome))
+            self._unwritten.append((Post(route, time.time(), decoded), receipt, outcome))
         with self._disk_lock:
-            if not outcome:
+            if not outcome.done():
                 self._write()
-        if outcome[0]:
-            raise outcome[0]
+        return outcome.result()
 
     def _write(self) -> None:
         """One commit serves every request that came while the last one was being written."""
-        with self._lock:
+        with self._room:
             waiting, self._unwritten = self._unwritten, []
-        posts, failure = [post for post, _ in waiting], None
+        posts, receipts, outcomes = zip(*waiting, strict=True)
         try:
             with explained(self._path), self._db:
                 self._db.execute("BEGIN")
-                rows = enumerate(map(Post.record, posts), self._written + 1)
+                earlier = [receipt and self._receipts.earlier(receipt) for receipt in receipts]
+                new = [post for post, repeat in zip(posts, earlier, strict=True) if not repeat]
+                rows = enumerate(map(Post.record, new), self._written + 1)
                 self._db.executemany("INSERT INTO posts VALUES (?, ?)", rows)
-        except StateError as error:
-            failure = error
+        except Exception as error:  # raised in the thread of each request
             self._release(posts)
-        else:
-            self._written += len(posts)
-            for post in posts:
+            for outcome in outcomes:
+                outcome.set_exception(error)
+            return
+        self._written += len(new)
+        for post, repeat, outcome in zip(posts, earlier, outcomes, strict=True):
+            if repeat:
+                self._release([post])
+            else:
                 self._queue.put(post)
-        for _, outcome in waiting:
-            outcome.append(failure)
+            outcome.set_result(repeat)
 
-    def _release(self, posts: list[Post]) -> None:
-        with self._lock:
+    def _release(self, posts: Iterable[Post]) -> None:
+        with self._room:
             self._waiting_events -= sum(post.decoded.read for post in posts)
+            self._room.notify_all()
 
     def read(self, timeout_s: float) -> list[Delivery] | None:
         try:

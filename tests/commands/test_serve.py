@@ -1,8 +1,11 @@
+import gzip
 import http.client
 import json
 import math
+import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ from rocstream.commands.fields import event_fields
 from rocstream.commands.http import RefusedError, Request
 from rocstream.commands.options import Settings
 from rocstream.decode.messages import MessageDecoder
+from rocstream.sources import receipts
 from rocstream.sources.inbox import Inbox
 from tests.serving import Service, json_lines, run
 from tests.streams import NOON, auc_of, precision_of, stream, write_lines
@@ -170,7 +174,73 @@ class TestPosting:
         assert result.returncode == 1 and "cannot listen on 127.0.0.1" in result.stderr
 
 
-def test_a_full_queue_answers_429_and_takes_nothing():
+def test_a_post_waits_for_room_in_the_queue(monkeypatch):
+    monkeypatch.setattr("rocstream.sources.inbox.PATIENCE_S", 60)
+    with closing(Inbox(None, max_events=1)) as inbox, ThreadPoolExecutor(4) as pool:
+        route, taken = posts.event_routes(Settings(), inbox)["/events"], []
+        asked = [pool.submit(route, Request("/events", {}, json_lines(GOOD))) for _ in range(4)]
+        eventually(lambda: taken.extend(inbox.read(0.01) or ()) or len(taken) == 4)
+        assert {reply.result().status for reply in asked} == {200}
+
+
+def test_a_post_that_is_sent_again_with_its_key_counts_once(tmp_path):
+    def post(key, events=(*GOOD, {"label": 1})):
+        return service.post(events, headers={"Idempotency-Key": key})
+
+    with Service(tmp_path, "serve", "--window=all") as service, ThreadPoolExecutor(8) as pool:
+        first, *others = pool.map(post, ["a"] * 16)
+        assert first[1]["accepted"] == 2 and others == [first] * 15
+        assert post("a", GOOD)[0] == 422
+        assert (post("b", [{"label": 1}])[0], post("b")[0]) == (400, 200)
+    for _ in "after a kill", "after a checkpoint has covered it":
+        with Service(tmp_path, "serve", "--window=all") as service:
+            assert post("a") == first
+            assert service.metrics_after(7).value("window_events") == 4
+            assert service.stop() == 0
+
+
+def test_only_the_latest_keys_are_kept(monkeypatch):
+    monkeypatch.setattr(receipts, "MAX_RECEIPTS", 2)
+    with closing(sqlite3.connect(":memory:")) as db:
+        given = [receipts.Receipt(key, b"", 1, 0) for key in (b"a", b"b", b"c", b"b", b"a")]
+        known = [receipts.Receipts(db).earlier(receipt) is not None for receipt in given]
+    assert known == [False, False, False, True, False]
+
+
+def test_a_model_servers_logger_posts_with_its_id_in_a_header(tmp_path):
+    """As KServe's does: each request and each response, as they are, to one URL."""
+
+    def log(kind, body, name):
+        headers = {"Ce-Id": name, "Ce-Type": f"org.kubeflow.serving.inference.{kind}"}
+        packed = gzip.compress(json.dumps(body).encode())
+        return service.request("/predictions", packed, headers | {"Content-Encoding": "gzip"})[0]
+
+    options = "--id=@header.ce-id", "--label-id=id", "--score=predictions.0", "--window=all"
+    with Service(tmp_path, "serve", *options) as service:
+        service.wait_for()
+        for name, score in ("a", 0.2), ("b", 0.7):
+            assert log("request", {"instances": [[1, 2]]}, name) == 200
+            assert log("response", {"predictions": [score]}, name) == 200
+        service.post([{"id": "a", "label": 0}, {"id": "b", "label": 1}], "/labels")
+        found = service.metrics_after(4)
+    assert found.value("roc_auc") == 1 and not any(found.values_of("rejected_events_total"))
+
+
+def test_a_reset_can_name_a_segment(tmp_path):
+    with Service(tmp_path, "serve", "--by-each=region", "--by-each=side") as service:
+        service.post(event | {"region": "a", "side": side} for event in GOOD for side in "ab")
+        service.metrics_after(4)
+        for query, reply in {
+            "segment=a": (200, {"series_reset": 2}),
+            "model=score&segment=a&field=side": (200, {"series_reset": 1}),
+            "segment=c": (404, {"error": "there is no segment 'c'"}),
+            "field=side": (400, {"error": "a field needs a segment"}),
+        }.items():
+            assert service.post([], f"/reference/reset?{query}") == reply
+
+
+def test_a_full_queue_answers_429_and_takes_nothing(monkeypatch):
+    monkeypatch.setattr("rocstream.sources.inbox.PATIENCE_S", 0)
     inbox = Inbox(None, max_events=3)
     route, request = (
         posts.event_routes(Settings(), inbox)["/events"],
