@@ -36,7 +36,7 @@ class SettingChanges:
         }
 
     def describe(self) -> dict[str, Any]:
-        return self._now
+        return self._now | {"negative": self._settings.assumed_negative.label}
 
     def _changed(self, saved: dict[str, Any], names: list[str]) -> list[str]:
         return [name for name in names if saved.get(name, self._defaults[name]) != self._now[name]]
@@ -75,6 +75,7 @@ class SettingChanges:
 
     def take_up(self, saved: dict[str, Any]) -> set[str | None]:
         saved = self._defaults | saved
+        self._settings.assumed_negative.label = saved.get("negative")
         wanted = {key for _, key in self._now["windows"]}
         for name in (name for name, key in saved["windows"] if key not in wanted):
             log.warning("the window %s is no longer asked for, and is dropped", name)

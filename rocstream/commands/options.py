@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from enum import Flag, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocstream.batch import NO_NAME, VERSION_FIELD
 from rocstream.commands import values
+from rocstream.decode.fields import AssumedNegative
 from rocstream.drift.settings import METHODS, DriftSettings
 from rocstream.errors import UserError
 from rocstream.eventtime.times import MAX_FUTURE_S, duration_s
@@ -334,6 +336,11 @@ class Settings:
             raise UserError("--score names the same field twice")
         if self.classes and len(self.score) not in (0, 1, len(self.classes)):
             raise UserError("with --classes, give one --score, or one for each class")
+
+    @cached_property
+    def assumed_negative(self) -> AssumedNegative:
+        """All the inputs of a run share it."""
+        return AssumedNegative()
 
     def plain(self, name: str) -> Any:
         """An option's value as it comes back from being stored."""

@@ -4,12 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from rocstream.commands.fields import event_fields
+from rocstream.commands.fields import reference_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
-from rocstream.decode.fields import Fields
 from rocstream.errors import UserError
-from rocstream.logs import log
 from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM, MonitorSettings
@@ -31,19 +29,8 @@ def load_reference(settings: Settings) -> Reference | None:
 
 
 def _from_events(path: Path, settings: Settings) -> Reference:
-    """A reference needs no times, ids or segments, and with no model field it serves any model."""
-    fields = replace(event_fields(settings, live=False), expects="both", id=None, time=Fields.time)
-    try:
-        return _count(path, fields, settings)
-    except InputError:
-        if not fields.by:
-            raise
-    reference = _count(path, replace(fields, by=()), settings)
-    log.warning("%s has no --by fields, so each segment learns its own reference", path)
-    return reference
-
-
-def _count(path: Path, fields: Fields, settings: Settings) -> Reference:
+    """With no model field it serves any model. Segments that it lacks learn their own."""
+    fields = reference_fields(settings)
     monitoring = MonitorSettings(
         (WHOLE_STREAM,),
         settings.classes,
