@@ -20,7 +20,7 @@ from benchmarks.harness import print_header, print_row
 from rocstream import ScoreHistogram
 from rocstream.arrays import scramble
 from rocstream.batch import NO_LABEL, Batch, Names
-from rocstream.join import LabelJoin
+from rocstream.join import LabelJoin, Released
 
 MANY, FEW = 10_000_000, 100_000
 BATCH = 10_000
@@ -40,10 +40,13 @@ class Store:
         self.committed_at = time.perf_counter()
 
     def push(self, batch, watermark_s):
-        joined = self.join.push(batch, watermark_s)
+        """Gives how many pairs came of it."""
+        pairs = len(self.join.take(batch).pairs)
+        steps = self.join.advance(watermark_s)
+        pairs += sum(len(step.pairs) for step in steps if isinstance(step, Released))
         if time.perf_counter() - self.committed_at > COMMIT_EVERY_S:
             self.commit()
-        return joined
+        return pairs
 
     def commit(self):
         self.join.save()
@@ -110,13 +113,13 @@ def hold(folder, pending, labelling):
     pairs, began = 0, time.perf_counter()
     for start in range(0, TIMED, BATCH):
         numbers = np.arange(start, start + BATCH) + pending
-        pairs += len(store.push(predictions(numbers, clock(numbers)), clock(numbers[-1])).pairs)
+        pairs += store.push(predictions(numbers, clock(numbers)), clock(numbers[-1]))
         if labelling != "none":
             # Each round labels the predictions that were pending when it began.
             at, answered = start % pending, numbers - pending
             if labelling == "shuffled":
                 answered = start - at + shuffled(at, at + BATCH, pending)
-            pairs += len(store.push(labels(answered, clock(numbers)), clock(numbers[-1])).pairs)
+            pairs += store.push(labels(answered, clock(numbers)), clock(numbers[-1]))
     store.commit()
     return pairs / (time.perf_counter() - began), store.join.stats(), peak_mb()
 
@@ -162,12 +165,12 @@ def with_rocstream(batch):
     joining_s = scoring_s = 0.0
     histogram = ScoreHistogram()
     with tempfile.TemporaryDirectory() as folder:
-        join = Store(folder, "OFF", wait_s=math.inf).join
+        join = Store(folder, "OFF", wait_s=math.inf, durable=False).join
         for make, numbers in (predictions, np.arange), (labels, shuffled):
             for start in range(0, MANY, batch):
                 rows = make(numbers(start, start + batch))
                 began = time.perf_counter()
-                pairs = join.push(rows, -math.inf).pairs
+                pairs = join.take(rows).pairs
                 joined = time.perf_counter()
                 histogram.update_many(pairs.label, pairs.scores[0])
                 joining_s += joined - began

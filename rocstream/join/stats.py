@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rocstream.arrays import Floats, Ints
+from rocstream.arrays import Bools, Floats, Ints
 
 _HOUR, _DAY = 3_600.0, 86_400.0
 DELAY_BUCKETS_S = (
@@ -20,6 +19,7 @@ _BUCKETS = np.array(DELAY_BUCKETS_S)
 _TOTALS = (
     *("predictions", "labels", "matched", "expired", "unmatched_labels"),
     *("repeated_predictions", "repeated_labels", "conflicting_labels", "dropped_for_space"),
+    "unknown_outcomes",
 )
 
 
@@ -43,9 +43,9 @@ class JoinStats:
     """Labels whose wait ended without a prediction."""
     repeated_predictions: int
     repeated_labels: int
-    """Labels ignored because an earlier one said the same."""
+    """Labels that came alone, and said the same as an earlier one."""
     conflicting_labels: int
-    """Labels ignored because an earlier one said otherwise."""
+    """Labels that said otherwise than an earlier one. The latest of them stands."""
     dropped_for_space: int
     """Predictions and labels that were not kept because of the disk limit."""
     delay_counts: tuple[int, ...]
@@ -55,41 +55,43 @@ class JoinStats:
     """The newest event time of any label."""
     disk_bytes: int
     max_bytes: int
+    unknown_outcomes: int = 0
+    """Of the matched predictions, those left out because their label is "unknown"."""
+    late_labels: int = 0
+    """An estimate of the labels that came after their prediction's wait had ended."""
+    wait_needed_s: float | None = None
+    """The wait that would have served 99% of the labels, if the present one does not."""
 
 
 @dataclass
-class Progress:
+class JoinProgress:
     """All that is saved apart from the rows."""
 
     totals: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_TOTALS, 0))
     delays: Ints = field(default_factory=lambda: np.zeros(len(_BUCKETS), np.int64))
     delay_sum_s: float = 0.0
-    delays_by_label: Floats = field(default_factory=lambda: np.zeros((2, 2)))
-    """For each label, how many pairs had a delay, and the sum of those."""
     last_label_time: float = -math.inf
     lost_label_stamp: float | None = None
     watermark_s: float = -math.inf
     rows_read: int = 0
     score_rows: int = 1
+    fields: list[str] = field(default_factory=list)
+    """The keys of `Batch.by_each` that the predictions' records have room for."""
+    label_lead_s: float = 0.0
+    """The longest that a label has come before its prediction."""
     stamped: bool = False
     undated: bool = False
     """Whether the last prediction had no time."""
     predictions: dict[str, int] = field(default_factory=dict)
     labels: dict[str, int] = field(default_factory=dict)
+    feed: dict[str, Any] | None = None
+    """The state of the `LabelFeed`."""
 
-    def add_delays(self, delays_s: Floats, labels: NDArray[Any]) -> None:
+    def count(self, total: str, rows: Bools) -> None:
+        self.totals[total] += int(np.count_nonzero(rows))
+
+    def add_delays(self, delays_s: Floats) -> None:
         """A pair with no time has a delay of NaN, and is left out."""
-        timed, before = ~np.isnan(delays_s), self.delays_by_label
-        delays_s, labels = delays_s[timed], labels[timed]
-        sums = [np.bincount(labels, own, before.shape[1]) for own in (None, delays_s)]
-        self.delays_by_label = np.array(sums, dtype=np.float64)
-        self.delays_by_label[:, : before.shape[1]] += before
-        counts = np.bincount(_BUCKETS.searchsorted(delays_s), minlength=len(_BUCKETS))
-        self.delays = self.delays + counts
+        delays_s = np.sort(np.maximum(delays_s[~np.isnan(delays_s)], 0.0))
+        self.delays = self.delays + np.diff(delays_s.searchsorted(_BUCKETS, "right"), prepend=0)
         self.delay_sum_s += float(delays_s.sum())
-
-    def delays_depend_on_label(self) -> bool:
-        """Whether one class's labels take over a minute, and a quarter, longer than another's."""
-        pairs, sums_s = self.delays_by_label
-        means_s = sums_s[pairs >= 20] / pairs[pairs >= 20]
-        return bool(len(means_s) and means_s.max() > max(means_s.min() + 60, 1.25 * means_s.min()))

@@ -12,13 +12,19 @@ import numpy as np
 
 from rocstream.batch import Batch, Role
 from rocstream.drift.results import Kind
-from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin
+from rocstream.errors import UserError
+from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin, Passed, Released
 from rocstream.metrics import Sample
 
 # Nothing says that an HTTP client or a pipe still has a backlog to send. So there, a prediction
 # waits at least this long by the wall clock, however fast event time runs.
 _LEAST_WALL_WAIT_S = 60.0
-_NOTHING = Batch(np.empty((1, 0)), np.empty(0, dtype=np.int16))
+_WAIT_NEEDED = (
+    "--no-label-is-negative needs --label-wait: say how long a label can take, such as 30d, or the "
+    "newest predictions would count as negatives before theirs can come"
+)
+
+Outcome = Batch
 
 
 class JoinSettings(NamedTuple):
@@ -29,17 +35,27 @@ class JoinSettings(NamedTuple):
     """Whether the sources can tell that they have more to deliver."""
     needs_both_sides: bool
     """Whether the input is of no use without both predictions and labels."""
+    wait_is_chosen: bool = True
+    """False where `wait_s` is a default, which must not decide what counts as a negative."""
+    always_dated: bool = False
+    """Whether predictions come live, so that those with no time are dated on arrival."""
+    durable: bool = True
+    """Whether the join will be saved."""
 
 
 class Joining:
     """Returns each prediction at once, and each pair when it is complete. It calls nobody."""
 
     def __init__(self, settings: JoinSettings, db: sqlite3.Connection) -> None:
+        self._lacks_a_wait = settings.no_label_is_negative and not settings.wait_is_chosen
+        if self._lacks_a_wait and settings.always_dated:
+            raise UserError(_WAIT_NEEDED)
         self._join = LabelJoin(
             db,
             wait_s=settings.wait_s,
             unlabelled_is_negative=settings.no_label_is_negative,
             max_bytes=settings.max_bytes,
+            durable=settings.durable,
         )
         self._settings = settings
         self._hold_s = (
@@ -47,19 +63,21 @@ class Joining:
         )
         self._held: deque[tuple[float, float]] = deque()
         self._passed = self._passed_before_hold = self._expired = -math.inf
-        self._judge_delays()
+        self.withheld = self._biased_kinds()
 
     def take(self, batch: Batch) -> list[Batch]:
-        if self._hold_s and batch.time is not None and batch.stamp is not None:
-            # A live sender's order means little, so a late event keeps its time while it can match.
-            batch = replace(batch, stamp=np.minimum(batch.stamp, batch.time))
-        predictions, pairs = self._join.push(batch, self._expired)
-        if len(pairs):
-            self._judge_delays()
-        return [predictions, _as_pairs(pairs)]
+        if self._lacks_a_wait and _has_dated_predictions(batch):
+            raise UserError(_WAIT_NEEDED)
+        joined = self._join.take(batch)
+        return [
+            joined.predictions,
+            _in_role(joined.pairs, Role.PAIR),
+            _in_role(joined.corrected, Role.CORRECTION),
+            _in_role(joined.withdrawn, Role.WITHDRAWAL),
+        ]
 
-    def advance(self, passed: float) -> list[Batch]:
-        """Every active source has passed this event time."""
+    def advance(self, passed: float) -> Iterator[Outcome]:
+        """Every active source has passed this event time. Read it to the end."""
         now, held = time.monotonic(), self._held
         if passed > self._passed:
             self._passed = passed
@@ -69,9 +87,10 @@ class Joining:
         # Events that come in real time have waited that long already.
         return self._expire(min(self._passed, self._passed_before_hold + self._hold_s))
 
-    def finish(self) -> list[Batch]:
+    def finish(self) -> Iterator[Outcome]:
         """The input has ended. A prediction whose deadline is still ahead stays pending."""
-        return [] if self._labels_may_come else self._expire(self._passed)
+        if not self._labels_may_come:
+            yield from self._expire(self._passed)
 
     @property
     def _labels_may_come(self) -> bool:
@@ -84,7 +103,7 @@ class Joining:
         return endless and not self._labels_may_come
 
     def end_waits(self) -> Iterator[Batch]:
-        return map(_as_pairs, self._join.finish())
+        return (_in_role(pairs, Role.PAIR) for pairs in self._join.finish())
 
     def empty_side(self) -> str | None:
         """What there has been none of, if both predictions and labels are needed."""
@@ -93,16 +112,19 @@ class Joining:
             return None
         return "prediction" if stats.labels else "label"
 
-    def _expire(self, passed: float) -> list[Batch]:
+    def _expire(self, passed: float) -> Iterator[Outcome]:
         if passed <= self._expired:
-            return []
+            return
         self._expired = passed
-        return [_as_pairs(self._join.push(_NOTHING, passed).pairs)]
+        for step in self._join.advance(passed):
+            if isinstance(step, Released):
+                yield _in_role(step.pairs, Role.PAIR)
+            elif isinstance(step, Passed):
+                self.withheld = self._biased_kinds()
 
-    def _judge_delays(self) -> None:
+    def _biased_kinds(self) -> frozenset[Kind]:
         """If one class is labelled sooner, the mix of completed pairs swings with the traffic."""
-        uneven = not self._settings.no_label_is_negative and self._join.delays_depend_on_label()
-        self.withheld: frozenset[Kind] = frozenset(("prevalence", "calibration") if uneven else ())
+        return frozenset(("prevalence", "calibration") if self._join.mix_is_biased else ())
 
     def stats(self) -> JoinStats:
         return self._join.stats()
@@ -114,8 +136,12 @@ class Joining:
         self._join.save()
 
 
-def _as_pairs(batch: Batch) -> Batch:
-    return replace(batch, role=np.full(len(batch), Role.PAIR, np.int8))
+def _in_role(batch: Batch, role: Role) -> Batch:
+    return replace(batch, role=np.full(len(batch), role, np.int8))
+
+
+def _has_dated_predictions(batch: Batch) -> bool:
+    return batch.time is not None and not np.isnan(batch.scores + batch.time).all()
 
 
 def join_samples(stats: JoinStats) -> Iterator[Sample]:

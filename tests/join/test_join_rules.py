@@ -1,98 +1,19 @@
 """The join's rules, one small case each."""
 
+import itertools
 import logging
 import math
 import sqlite3
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from rocstream.batch import NO_LABEL, Batch, Names
+from rocstream.batch import UNKNOWN_LABEL, Batch
 from rocstream.join import DELAY_BUCKETS_S, LabelJoin
-from rocstream.join.store import cache
+from rocstream.join.feed import late
+from rocstream.join.store import cache, side
 from rocstream.packing import FormatError
-
-
-class Row(NamedTuple):
-    id: int
-    time: float | None
-    scores: tuple = (None, None)
-    label: int = NO_LABEL
-    model: str = ""
-    segment: str = ""
-    weight: float = 1.0
-    stamp: float | None = None
-
-
-def batch_of(rows):
-    def floats(field):
-        values = [getattr(row, field) for row in rows]
-        return np.array(values, float) if any(value is not None for value in values) else None
-
-    return Batch(
-        scores=np.array([row.scores for row in rows] or np.empty((0, 2)), float).T,
-        label=np.array([row.label for row in rows], np.int16),
-        time=floats("time"),
-        weight=floats("weight"),
-        model=Names.of([row.model for row in rows]),
-        segment=Names.of([row.segment for row in rows]),
-        id=np.array([row.id for row in rows], np.uint64),
-        stamp=floats("stamp"),
-    )
-
-
-def rows_of(batch):
-    def number(column, place, absent=None):
-        return absent if column is None or np.isnan(column[place]) else float(column[place])
-
-    def name(column, place):
-        return "" if column is None else column.names[column.codes[place]]
-
-    return [
-        Row(
-            int(batch.id[place]),
-            number(batch.time, place),
-            tuple(number(scores, place) for scores in batch.scores),
-            int(batch.label[place]),
-            name(batch.model, place),
-            name(batch.segment, place),
-            number(batch.weight, place, 1.0),
-            number(batch.stamp, place),
-        )
-        for place in range(len(batch))
-    ]
-
-
-def scored(id_, time, score=0.5, **more):
-    return Row(id_, time, (score, None), **more)
-
-
-def labelled(id_, time, label=1, **more):
-    return Row(id_, time, label=label, **more)
-
-
-class Driver:
-    def __init__(self, **settings):
-        self.db = sqlite3.connect(":memory:")
-        self.settings = {"wait_s": 60, "max_bytes": 10**9, **settings}
-        self.join = LabelJoin(self.db, **self.settings)
-        self.firsts = []
-
-    def push(self, *rows, watermark=-math.inf):
-        joined = self.join.push(batch_of(rows), watermark)
-        self.firsts += rows_of(joined.predictions)
-        return rows_of(joined.pairs)
-
-    def restart(self, **settings):
-        self.join.save()
-        self.db.commit()
-        self.settings |= settings
-        self.join = LabelJoin(self.db, **self.settings)
-
-    @property
-    def stats(self):
-        return self.join.stats()
+from tests.join.driving import Driver, Row, batch_of, labelled, rows_of, scored
 
 
 @pytest.mark.parametrize("step", [1, -1])
@@ -119,12 +40,109 @@ def test_a_repeat_adds_only_the_scores_it_brings():
     assert driver.stats.repeated_predictions == 1
 
 
-def test_the_first_label_stands():
+@pytest.mark.parametrize("order", [*itertools.permutations(range(4))])
+def test_the_latest_label_stands_in_whatever_order_rows_come(order):
     driver = Driver()
-    driver.push(labelled(7, 0, 1), labelled(7, 1, 0))
-    driver.push(labelled(7, 2, 1), labelled(7, 3, 0))
-    assert [row.label for row in driver.push(scored(7, 4))] == [1]
-    assert (driver.stats.repeated_labels, driver.stats.conflicting_labels) == (1, 2)
+    rows = [scored(7, 0), labelled(7, 10, 1), labelled(7, 20, 0), labelled(7, 30, 1)]
+    for place in order:
+        driver.push(rows[place])
+        driver.restart()
+    assert driver.standing == [scored(7, 30, label=1)]
+    assert driver.stats.matched == 1
+
+
+def test_a_pair_goes_out_once_with_its_first_label_and_a_repeat_does_not_move_it():
+    driver = Driver()
+    rows = labelled(7, 1, 0), labelled(7, 2, 0), labelled(7, 3, 1), labelled(7, 4, 1)
+    assert driver.push(scored(7, 0), *rows) == [scored(7, 1, label=0)]
+    assert driver.standing == [scored(7, 3, label=1)]
+    assert (driver.stats.repeated_labels, driver.stats.conflicting_labels) == (2, 1)
+
+
+def test_a_correction_after_the_wait_changes_nothing():
+    driver = Driver()
+    driver.push(scored(7, 0), labelled(7, 50, 0), labelled(7, 61, 1))
+    assert driver.standing == [scored(7, 50, label=0)]
+
+
+def test_a_label_that_came_early_can_be_corrected_after_its_own_wait():
+    driver = Driver()
+    driver.push(labelled(7, 0, 0), scored(7, 50), watermark=100)
+    driver.restart()
+    driver.push(labelled(7, 105, 1))
+    assert driver.standing == [scored(7, 105, label=1)]
+
+
+@pytest.mark.parametrize("negative", [False, True])
+@pytest.mark.parametrize(
+    ("labels", "outcomes"),
+    [([UNKNOWN_LABEL], []), ([1, UNKNOWN_LABEL], []), ([UNKNOWN_LABEL, 1], [1]), ([1, 0], [0])],
+)
+def test_an_unknown_outcome_is_left_out(negative, labels, outcomes):
+    driver = Driver(unlabelled_is_negative=negative)
+    driver.push(scored(7, 0))
+    for time, label in enumerate(labels):
+        driver.push(labelled(7, time, label))
+        driver.restart()
+    driver.push(watermark=100)
+    assert [row.label for row in driver.standing] == outcomes
+    assert (driver.stats.unknown_outcomes, driver.stats.expired) == (1 - len(outcomes), 0)
+
+
+@pytest.mark.parametrize("time", [0, None])
+@pytest.mark.parametrize(
+    "other",
+    [{"model": "churn"}, {"version": "2"}, {"scores": (None, 0.1)}],
+    ids=["model", "version", "score field"],
+)
+def test_an_events_own_label_is_its_label(other, time):
+    driver = Driver()
+    rows = [scored(1, time, 0.9, label=1), scored(1, time, 0.1, label=0)._replace(**other)]
+    assert driver.push(*rows) == driver.standing == rows
+    assert driver.stats.conflicting_labels == 0
+
+
+def test_a_model_borrows_a_label_only_until_it_has_one():
+    driver = Driver()
+    driver.push(scored(1, 0, model="churn"), scored(1, 0, model="fraud", label=1))
+    assert [row.label for row in driver.standing] == [1, 1]
+    driver.push(scored(1, 5, model="churn", label=0))
+    assert {row.model: row.label for row in driver.standing} == {"fraud": 1, "churn": 0}
+
+
+def test_a_row_that_comes_again_corrects_its_label_unless_it_is_another_event():
+    driver = Driver()
+    driver.push(scored(1, 0, 0.9, label=0), scored(1, 1, 0.9, label=1), scored(1, 2, 0.2, label=0))
+    assert driver.standing == [scored(1, 1, 0.9, label=1)]
+
+
+def test_a_repeated_row_is_one_repeat():
+    driver = Driver()
+    driver.push(*[scored(1, 0, label=1)] * 2)
+    assert driver.stats.repeated_predictions + driver.stats.repeated_labels == 1
+
+
+def test_fields_that_appear_later_leave_the_stored_rows_whole():
+    driver = Driver()
+    rows = [scored(1, 0, segment="a"), scored(2, 0, country="de"), scored(3, 0, version="7")]
+    for row in rows:
+        driver.push(row)
+        driver.restart()
+    pairs = driver.join.take(batch_of([labelled(id_, 9) for id_ in (1, 2, 3)])).pairs
+    assert rows_of(pairs) == [row._replace(time=9, label=1) for row in rows]
+    assert pairs.predicted.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("per_second", [1, 1000])
+def test_the_work_for_ids_that_recur_is_in_proportion_to_the_events(per_second, monkeypatch):
+    compared, within = [], side.within
+    monkeypatch.setattr(side, "within", lambda *it: compared.append(len(it[1])) or within(*it))
+    driver, size = Driver(wait_s=5), 8000
+    rows = [scored(n % 10, n / per_second, n, label=n // 10 % 2) for n in range(size)]
+    for start in range(0, size, 2000):
+        driver.push(*rows[start : start + 2000])
+    assert {row.scores[0] // 10 % 2 == row.label for row in driver.standing} == {True}
+    assert sum(compared) < 40 * size
 
 
 @pytest.mark.parametrize("watermark", [-math.inf, 60])
@@ -202,7 +220,7 @@ def test_a_full_join_is_loud_and_finishes_what_it_kept(caplog):
     for start in range(0, 2000, 100):
         driver.push(*(scored(id_, 0, segment=f"s{id_ % 7}") for id_ in range(start, start + 100)))
     kept = driver.stats.pending_predictions
-    assert 500 < kept == 2000 - driver.stats.dropped_for_space < 700
+    assert 500 < kept == 2000 - driver.stats.dropped_for_space < 600
     assert len(driver.firsts) == 2000
     assert [row.id for row in driver.push(*(labelled(i, 1) for i in range(2000)))] == [*range(kept)]
     assert driver.stats.disk_bytes <= 50_000
@@ -219,15 +237,16 @@ def test_a_full_join_invents_no_negatives(seed):
     pairs = []
     for step in range(40):
         ids = range(1000 * step, 1000 * step + rng.choice([10, 10, 10, 10, 900]))
-        for side in rng.permutation([scored, labelled]):
-            pairs += driver.push(*(side(id_, 40 * step) for id_ in ids), watermark=40 * step)
+        for make in rng.permutation([scored, labelled]):
+            pairs += driver.push(*(make(id_, 40 * step) for id_ in ids), watermark=40 * step)
             if rng.random() < 0.3:
                 driver.restart()
     assert driver.stats.dropped_for_space
     assert {row.label for row in pairs} == {1}
 
 
-def test_the_store_stays_level_under_small_pushes_and_churning_names():
+def test_the_store_stays_level_under_small_pushes_and_churning_names(monkeypatch):
+    monkeypatch.setattr(late, "_SAMPLE_SIZE", 0.5)  # it would otherwise still be filling
     driver = Driver(wait_s=100)
     driver.push(scored(10**9, 4e9))  # a stray that never expires holds one page only
     pages = []
@@ -238,8 +257,10 @@ def test_the_store_stays_level_under_small_pushes_and_churning_names():
         assert time <= 90 or [row.segment for row in pairs] == [f"customer {4 * (time - 90)}"]
         if time % 400 == 399:
             driver.restart()
-            pages += driver.db.execute("PRAGMA page_count").fetchone()
-    assert pages[-1] <= pages[0] + 3 < 40
+            pages += driver.db.execute(
+                "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+            ).fetchone()
+    assert pages[-1] <= pages[0] + 3 < 60
 
 
 def test_more_names_than_memory_holds_are_read_from_disk(monkeypatch):
@@ -264,12 +285,12 @@ def test_names_survive_large_batches(names):
 def test_many_classes_make_records_wider_than_a_page():
     join = LabelJoin(sqlite3.connect(":memory:"), wait_s=60, max_bytes=10**9)
     scores, ids = np.random.default_rng(0).random((1000, 3)), np.uint64([1, 2, 3])
-    join.push(Batch(scores, np.int16([-1, -1, -1]), id=ids), 0)
-    pairs = join.push(Batch(np.full((1, 3), np.nan), np.int16([999, 0, 5]), id=ids), 0).pairs
+    join.take(Batch(scores, np.int16([-1, -1, -1]), id=ids))
+    pairs = join.take(Batch(np.full((1, 3), np.nan), np.int16([999, 0, 5]), id=ids)).pairs
     assert (pairs.scores == scores).all()
     assert pairs.label.tolist() == [999, 0, 5]
     with pytest.raises(ValueError, match="1000 scores each, and these have 2"):
-        join.push(batch_of([scored(4, 0)]), 0)
+        join.take(batch_of([scored(4, 0)]))
 
 
 def test_impossible_requests_are_refused():
@@ -278,7 +299,7 @@ def test_impossible_requests_are_refused():
     with pytest.raises(ValueError, match="binary"):
         Driver(unlabelled_is_negative=True).push(labelled(1, 0, 2))
     with pytest.raises(ValueError, match="need an id"):
-        Driver().join.push(Batch(np.zeros((1, 1)), np.int16([1])), 0)
+        Driver().join.take(Batch(np.zeros((1, 1)), np.int16([1])))
 
 
 @pytest.mark.parametrize(
@@ -304,4 +325,4 @@ def test_damage_is_a_format_error(table, column, damage):
         changed = {"flip": blob[:-1] + bytes([blob[-1] ^ 1]), "cut": blob[:-1], "null": None}
         driver.db.execute(f"UPDATE {table} SET {column} = ?", (changed[damage],))
     with pytest.raises(FormatError):
-        LabelJoin(driver.db, **driver.settings).push(batch_of([labelled(1, 1)]), 0)
+        LabelJoin(driver.db, **driver.settings).take(batch_of([labelled(1, 1)]))

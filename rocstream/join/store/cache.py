@@ -13,7 +13,7 @@ PREDICTIONS_BUDGET_BYTES, LABELS_BUDGET_BYTES = 160_000_000, 64_000_000
 _MOST_NAMES = 2**16
 _ROWS_AT_ONCE = 8_192  # few enough to stay in the processor's cache
 # A record seen as 64-bit words.
-_ID, _TIME, _STAMP, _MODEL, _SEGMENT = 0, 2, 3, 5, 6
+_ID, _TIME, _STAMP, _FIRST_NAME = 0, 2, 3, 5
 
 
 class Cache:
@@ -29,7 +29,9 @@ class Cache:
     def __init__(self, dtype: np.dtype[Any], page_rows: int) -> None:
         self._dtype, self._page_rows = dtype, page_rows
         self._words = dtype.itemsize // 8
-        self._named = (_MODEL, _SEGMENT) if "model" in (dtype.names or ()) else ()
+        # The digests of names lie between a prediction's weight and its scores.
+        score_rows = dtype["scores"].shape[0] if "scores" in (dtype.names or ()) else 0
+        self._named = range(_FIRST_NAME, self._words - score_rows)
         self._budget_bytes = PREDICTIONS_BUDGET_BYTES if self._named else LABELS_BUDGET_BYTES
         self.rows = self._budget_bytes
         """Rows with numbers below this are held. Low numbers are the first to be used again."""
@@ -41,7 +43,7 @@ class Cache:
 
     def put(self, rows: Ints, records: Records, *, continues_page: bool) -> None:
         """Take in records by their numbers, page after page."""
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
+        for start in range(0, len(rows) if self.rows else 0, _ROWS_AT_ONCE):
             if start:
                 continues_page = (
                     rows[start] // self._page_rows == rows[start - 1] // self._page_rows

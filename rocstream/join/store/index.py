@@ -1,10 +1,12 @@
 """Finding rows by id, in little over eight bytes of memory for each row."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 
 import numpy as np
 
 from rocstream.arrays import Bools, Ints, Keys
+from rocstream.join.store.nearness import ranges
 
 _ROW = np.uint64(2**32 - 1)
 _HASH = ~_ROW
@@ -24,7 +26,7 @@ class Index:
 
     >>> index = Index()
     >>> index.add(np.array([7, 8, 7], dtype=np.uint64), np.array([10, 11, 12]))
-    >>> next(index.find(np.array([5, 7], dtype=np.uint64)))
+    >>> index.find(np.array([5, 7], dtype=np.uint64))
     (array([1, 1]), array([10, 12]))
     """
 
@@ -46,31 +48,31 @@ class Index:
             entries.sort(kind="stable")  # finds the two sorted parts and merges them
         runs.append(_Run(entries))
 
-    def find(self, ids: Keys) -> Iterator[tuple[Ints, Ints]]:
-        """Places in `ids`, each beside a row that may hold that id.
-
-        They come in pieces, since ids that recur can make them far outnumber the rows.
-        """
-        places: list[Keys] = []
-        rows: list[Keys] = []
-        count = 0
+    def find(self, ids: Keys, most: float = math.inf) -> tuple[Ints, Ints] | None:
+        """Places in `ids`, each beside a row that may hold that id. None if over `most` do."""
+        places, rows, count = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)], 0
         # In sorted order, one search warms the processor's cache for the next.
         wanted = _entries(ids, np.arange(len(ids)))
         hashes = wanted & _HASH
         for run in self._runs:
-            entries, at, asking = run.entries, run.search(hashes), wanted
-            while len(hits := ((entries.take(at, mode="clip") ^ asking) <= _ROW).nonzero()[0]):
-                if count > len(ids) + _PIECE_ENTRIES:
-                    yield _row_numbers(np.concatenate(places)), _row_numbers(np.concatenate(rows))
-                    places, rows, count = [], [], 0
-                hits = hits[at[hits] < len(entries)]
-                at, asking = at[hits], asking[hits]
-                places.append(asking)
-                rows.append(entries[at])
-                count += len(at)
-                at += 1
-        if count:
-            yield _row_numbers(np.concatenate(places)), _row_numbers(np.concatenate(rows))
+            entries, at = run.entries, run.search(hashes)
+            hits = ((entries.take(at, mode="clip") ^ wanted) <= _ROW).nonzero()[0]
+            if not len(hits):
+                continue
+            at, asking = at[hits], wanted[hits]
+            places.append(asking)
+            rows.append(entries[at])
+            at += 1
+            several = ((entries.take(at, mode="clip") ^ asking) <= _ROW).nonzero()[0]
+            if len(several):
+                at, asking = at[several], asking[several]
+                ends = entries.searchsorted(asking | _ROW, "right")
+                if (count := count + int((ends - at).sum())) > most:
+                    return None
+                which, further = ranges(at, ends)
+                places.append(asking[which])
+                rows.append(entries[further])
+        return _row_numbers(np.concatenate(places)), _row_numbers(np.concatenate(rows))
 
     def keep(self, wanted: Callable[[Ints], Bools]) -> None:
         """Forget the rows that `wanted` turns down."""

@@ -17,6 +17,12 @@ Records = NDArray[Any]
 # What SQLite fits on one of its 4,096-byte pages, so that fetching a record is one read.
 _PAGE_BYTES = 4_040
 _PAGES_AT_ONCE = 128
+PAGES_IN_A_SCAN = 1_024
+
+
+def page_layout(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """How many records a page holds, and the bytes of disk that it takes."""
+    return max(1, _PAGE_BYTES // dtype.itemsize), max(4_096, dtype.itemsize + 64)
 
 
 def chain(parts: Sequence[Records]) -> Records:
@@ -35,9 +41,16 @@ class Pages:
 
     def __init__(self, db: sqlite3.Connection, table: str, dtype: np.dtype[Any]) -> None:
         self._db, self._table, self.dtype = db, table, dtype
-        self.rows = max(1, _PAGE_BYTES // dtype.itemsize)
-        self.disk_bytes_each = max(4_096, dtype.itemsize + 64)
+        self.rows, self.disk_bytes_each = page_layout(dtype)
         db.execute(f"CREATE TABLE IF NOT EXISTS {table} (page INTEGER PRIMARY KEY, sum, data)")
+
+    def append(self, pages: list[int], filled: int, records: Records) -> None:
+        """Store records on these pages in turn, after the rows that the first already holds."""
+        whole = np.zeros(len(pages) * self.rows, (np.void, self.dtype.itemsize))
+        if filled:
+            whole[: self.rows] = self.read(pages[:1]).view(whole.dtype)
+        whole[filled : filled + len(records)] = records.view(whole.dtype)
+        self.write(pages, whole)
 
     def write(self, pages: list[int], records: Records) -> None:
         """Store whole pages, one after another in `records`."""
@@ -62,8 +75,8 @@ class Pages:
 
     def scan(self, pages: Ints) -> Iterator[tuple[Ints, Records]]:
         """Some of the pages at a time, with their records in a row for each page."""
-        for start in range(0, len(pages), 8 * _PAGES_AT_ONCE):
-            some = pages[start : start + 8 * _PAGES_AT_ONCE]
+        for start in range(0, len(pages), PAGES_IN_A_SCAN):
+            some = pages[start : start + PAGES_IN_A_SCAN]
             yield some, self.read(some.tolist()).reshape(-1, self.rows)
 
     def take(self, rows: Ints) -> Records:
@@ -82,3 +95,6 @@ class Pages:
 
     def delete(self, pages: list[int]) -> None:
         self._db.executemany(f"DELETE FROM {self._table} WHERE page = ?", zip(pages))
+
+    def drop(self) -> None:
+        self._db.execute(f"DROP TABLE {self._table}")

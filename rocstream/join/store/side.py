@@ -2,17 +2,18 @@
 
 import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.arrays import Ints
-from rocstream.join.records import within
+from rocstream.arrays import Ints, Keys
 from rocstream.join.store.cache import Cache
 from rocstream.join.store.index import Index
+from rocstream.join.store.nearness import near_in_time, within
 from rocstream.join.store.pages import Pages, Records, chain
+from rocstream.join.store.scratch import ScratchPages
 from rocstream.packing import FormatError
 
 States = NDArray[np.uint8]
@@ -20,10 +21,9 @@ States = NDArray[np.uint8]
 GONE = 0
 """Expired, or a place that is not in use."""
 WAITING = 1
-PAIRED = 2
-"""Remembered so that repeats are known, and so that a label serves more models."""
-HELD = 3
-"""A prediction with label 0 that is released at its deadline. `HELD + 1` has label 1."""
+"""The states above this one are for the join to define."""
+
+_MATCHES_EACH = 4
 
 
 class Side:
@@ -39,9 +39,13 @@ class Side:
         table: str,
         dtype: np.dtype[Any],
         saved: dict[str, int],
+        durable: bool,
     ) -> None:
-        self._pages = Pages(db, table, dtype)
+        """A side that is not `durable` is much faster, and cannot be restored."""
+        self._pages = Pages(db, table, dtype) if durable else ScratchPages(dtype)
         self._cache = Cache(dtype, self._pages.rows)
+        if not durable:
+            self._cache.rows = 0
         self._state_pages = Pages(db, f"{table}_states", np.dtype(np.uint8))
         self._index = Index()
         self._changed = np.zeros(0, bool)
@@ -50,6 +54,8 @@ class Side:
         """By row number. Change it through `mark`."""
         self._oldest = np.zeros(0)
         """For each page, the earliest stamp of a row that is not gone."""
+        self._newest = np.zeros(0)
+        """For each page, a time that no such stamp exceeds."""
         self._used = np.zeros(0, bool)
         self._used_pages = self._unswept = self.waiting = 0
         self.oldest_stamp = math.inf
@@ -57,7 +63,7 @@ class Side:
         self._grow(saved.get("pages", 0))
         if saved:
             self._load(saved["waiting"])
-        elif db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
+        elif durable and db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone():
             raise FormatError("the label join is damaged: its rows are there, but not its progress")
 
     @property
@@ -80,20 +86,16 @@ class Side:
         return -self._next_row % per_page + max(pages, 0) * per_page
 
     def add(self, records: Records, states: States) -> None:
+        """Keep records, for which there must be `room`."""
         if not len(records):
             return
         per_page = self._pages.rows
         last, filled = divmod(self._next_row, per_page)
         opened = [last] if filled else []
         pages = opened + self._claim(-(-(filled + len(records)) // per_page) - len(opened))
-        whole = np.zeros(len(pages) * per_page, (np.void, self.dtype.itemsize))
-        if filled:
-            whole[:per_page] = self._pages.read(opened).view(whole.dtype)
-        new = slice(filled, filled + len(records))
-        whole[new] = records.view(whole.dtype)
-        self._pages.write(pages, whole)
+        self._pages.append(pages, filled, records)
 
-        rows = self._rows(np.array(pages)).ravel()[new]
+        rows = self._rows(np.array(pages)).ravel()[filled : filled + len(records)]
         self._next_row = int(rows[-1]) + 1
         self._index.add(records["id"], rows)
         self._cache.put(rows, records, continues_page=filled > 0)
@@ -101,28 +103,63 @@ class Side:
         edges = np.maximum(np.arange(-filled, len(records), per_page), 0)
         oldest = np.fmin(self._oldest[pages], np.fmin.reduceat(records["stamp"], edges))
         self._oldest[pages] = oldest
+        self._newest[pages] = np.fmax(
+            self._newest[pages], np.fmax.reduceat(records["stamp"], edges)
+        )
         self.oldest_stamp = min(self.oldest_stamp, float(oldest.min()))
 
     def near(self, records: Records, wait_s: float) -> tuple[Ints, Ints, Records]:
         """The remembered rows with the id of one of these records and within the wait of it.
 
-        Each comes as the place of that record, its own number and its own record.
+        Each comes as the place of that record, its own number and its own record, by number.
         """
-        pieces = []
-        for places, rows in self._index.find(records["id"]):
-            by_row = np.sort((rows << 32 | places)[self.states[rows] != GONE])
-            places, rows = by_row & (2**32 - 1), by_row >> 32
-            asking, found = records.take(places), self._fetch(rows)
-            # The index has vouched for the other 32 bits, which the cache does not keep.
-            same = (found["id"] ^ asking["id"]).astype(np.uint32) == 0
-            found["id"] = asking["id"]
-            if not (near := same & within(wait_s, asking, found)).all():
-                places, rows, found = places[near], rows[near], found.compress(near)
-            pieces.append((places, rows, found))
-        if not pieces:
+        if not (len(records) and len(self._index)):
             return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, self.dtype)
-        places, rows, found = map(chain, zip(*pieces, strict=True))
+        ids = records["id"]
+        if (matches := self._with_ids(ids, most=_MATCHES_EACH * len(ids))) is not None:
+            places, rows, found = matches
+        else:
+            # Ids recur, so each is looked up once, and its rows are then searched by their stamps.
+            matches = self._with_ids(np.unique(ids))
+            assert matches is not None
+            _, rows, found = matches
+            places, chosen = near_in_time(records, found, wait_s)
+            rows, found = rows[chosen], found.take(chosen)
+        if wait_s < math.inf and not (near := within(wait_s, records.take(places), found)).all():
+            return places[near], rows[near], found.compress(near)
         return places, rows, found
+
+    def _with_ids(self, ids: Keys, most: float = math.inf) -> tuple[Ints, Ints, Records] | None:
+        if (matches := self._index.find(ids, most)) is None:
+            return None
+        places, rows = matches
+        if not len(rows):
+            return places, rows, np.empty(0, self.dtype)
+        by_row = np.sort((rows << 32 | places)[self.states[rows] != GONE])
+        places, rows = by_row & (2**32 - 1), by_row >> 32
+        wanted, found = ids.take(places), self._fetch(rows)
+        # The index has vouched for the other 32 bits, which the cache does not keep.
+        same = (found["id"] ^ wanted).astype(np.uint32) == 0
+        found["id"] = wanted
+        if same.all():
+            return places, rows, found
+        return places[same], rows[same], found.compress(same)
+
+    def between(self, start: float, stop: float) -> Iterator[tuple[States, Records]]:
+        """The rows stamped from one time up to another, some at a time, with their states."""
+        pages = ((self._oldest < stop) & (self._newest >= start)).nonzero()[0]
+        for some, records in self._pages.scan(pages):
+            states, stamps = self.states[self._rows(some)], records["stamp"]
+            wanted = (states != GONE) & (stamps >= start) & (stamps < stop)
+            yield states[wanted], records.ravel().compress(wanted.ravel())
+
+    def move_to(self, other: "Side", convert: Callable[[Records], Records]) -> None:
+        """Give every row to another side, and delete this one's tables."""
+        for some, records in self._pages.scan(self._used.nonzero()[0]):
+            states = self.states[self._rows(some)].ravel()
+            other.add(convert(records.ravel().compress(states != GONE)), states[states != GONE])
+        self._pages.drop()
+        self._state_pages.drop()
 
     def read(self, rows: Ints) -> Records:
         by_row = rows.argsort()
@@ -198,6 +235,7 @@ class Side:
                 rows[live], records.ravel().compress(live.ravel()), continues_page=False
             )
             self._oldest[some] = np.fmin.reduce(records["stamp"], 1, initial=np.inf, where=live)
+            self._newest[some] = np.fmax.reduce(records["stamp"], 1, initial=-np.inf, where=live)
         self.oldest_stamp = float(self._oldest.min(initial=np.inf))
 
     def _rows(self, pages: Ints) -> Ints:
@@ -231,4 +269,5 @@ class Side:
         self.states = padded(self.states, state_pages * self._state_pages.rows, GONE)
         self._changed = padded(self._changed, state_pages, True)
         self._oldest = padded(self._oldest, pages, np.inf)
+        self._newest = padded(self._newest, pages, -np.inf)
         self._used = padded(self._used, pages, False)

@@ -1,0 +1,49 @@
+"""What is said of a broken feed."""
+
+import math
+from collections.abc import Callable
+
+from rocstream.eventtime.times import iso_time
+from rocstream.join.feed.ledger import MINUTE_S
+from rocstream.join.feed.pulse import Stop
+
+STOPPED, UNMATCHED = "labels_stopped", "labels_unmatched"
+_UNITS_S = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_CHECK_IDS = "Check that predictions still come, and that both sides write ids alike."
+
+
+def duration_text(seconds: float, rounding: Callable[[float], int] = round) -> str:
+    """As the options take it.
+
+    >>> duration_text(7 * 86_400), duration_text(90_000), duration_text(1_000, math.ceil)
+    ('7d', '25h', '17m')
+    """
+    unit = next((unit for unit, size in _UNITS_S.items() if seconds >= 2 * size), "s")
+    return f"{rounding(seconds / _UNITS_S[unit])}{unit}"
+
+
+def of_a_stop(stop: Stop, unmatched: int, usual_delay_s: float) -> tuple[str, str]:
+    """The kind of trouble and its summary, given how many labels matched nothing meanwhile."""
+    since = iso_time(stop.since * MINUTE_S)
+    length = duration_text((stop.minute - stop.since) * MINUTE_S)
+    if unmatched >= stop.due / 2:
+        return UNMATCHED, (
+            f"Labels match nothing, from about {since}: {unmatched:,} in {length} found no "
+            f"prediction. {_CHECK_IDS}"
+        )
+    return STOPPED, (
+        f"Labels stopped, at about {since}: some {stop.due:,.0f} were due in the next {length}, "
+        f"going by the predictions and a usual delay of {duration_text(usual_delay_s)}."
+    )
+
+
+def of_late_labels(share: float, wait_s: float, wait_needed_s: float) -> str:
+    needed = duration_text(wait_needed_s, math.ceil)
+    return (
+        f"Labels match nothing: {share:.0%} come after the wait of {duration_text(wait_s)} has "
+        f"ended. --label-wait {needed} would have served 99% so far."
+    )
+
+
+def of_no_match(labels: int, pairs: int) -> str:
+    return f"Labels match nothing: {pairs:,} of {labels:,} found a prediction. {_CHECK_IDS}"
