@@ -38,7 +38,7 @@ def gauges():
         "Multiclass models and their segments": [
             n for n in metrics.MULTICLASS if n not in metrics.CORE
         ],
-        "Challengers": metrics.COMPARISON,
+        "Challengers": [*metrics.VERDICT, *metrics.COMPARISON],
         "Drift, for every series": metrics.DRIFT,
         "Curves": metrics.CURVES,
         "The stream": metrics.STREAM,

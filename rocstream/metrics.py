@@ -157,6 +157,13 @@ COMPARISON = {
     ),
 }
 
+VERDICT = {
+    "verdict": Metric(
+        "1 if it ranks better than the champion, -1 if worse, 0 if undecided. Safe to watch.",
+        ("model", "champion"),
+    ),
+}
+
 DRIFT = {
     "drift": Metric("1 while drifting, else 0.", ("kind",)),
     "drift_warming_up": Metric("1 until this kind of drift can be detected.", ("kind",)),
@@ -282,7 +289,7 @@ def _table() -> dict[str, Metric]:
         table[name] = metric._replace(labels=("model", "window", *metric.labels))
     for name, reading in COMPARISON.items():
         table[name] = Metric(reading.help, ("model", "champion", "test", "window"))
-    return table | INCIDENTS | STREAM | SERVICE | JOIN | KAFKA | WORKER
+    return table | VERDICT | INCIDENTS | STREAM | SERVICE | JOIN | KAFKA | WORKER
 
 
 METRICS = _table()

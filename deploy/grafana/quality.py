@@ -236,13 +236,19 @@ def _challengers() -> list[Panel]:
             "ROC AUC of every model",
             "All models of this job, in the chosen window.",
             {"{{model}}": _gauge("roc_auc", "model", where)},
-        ).span(12),
+        ),
+        panels.states(
+            "Verdict",
+            "It rests on all events since both models served, and holds however often it is read.",
+            {"{{model}} against {{champion}}": _gauge("verdict", "model, champion", _JOB)},
+            {-1: ("worse", "red"), 0: ("undecided", "gray"), 1: ("better", "green")},
+        ),
         listing(
             "Challenger less champion",
-            "A challenger is ahead if the interval of the difference in ROC AUC lies above 0.",
+            "The difference in ROC AUC in this window. Its interval and p hold for one look only.",
             contests,
             sort_by="model",
-        ).span(12),
+        ),
     ]
 
 

@@ -8,8 +8,6 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from rocstream.metrics import METRICS, PREFIX, Sample
-from rocstream.outputs.exposition import CONTENT_TYPE as CONTENT_TYPE
-from rocstream.outputs.exposition import exposition as exposition
 from rocstream.outputs.samples import Sampler
 from rocstream.snapshot import Snapshot
 

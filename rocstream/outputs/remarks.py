@@ -66,9 +66,9 @@ def _successive(models: Mapping[str, SeriesResult]) -> list[str]:
     A successor starts in the second half of the other's life, and spends most of its own alone.
     """
     spans = sorted(
-        (series.timeline[0].start, series.timeline[-1].end, name)
+        (series.first_event_time, series.last_event_time, name)
         for name, series in models.items()
-        if series.timed and series.timeline
+        if series.timed
     )
     pairs = (
         (old, new)

@@ -130,12 +130,12 @@ def _change(change: Comparison | None) -> dict[str, Any]:
 
 
 def _comparison(result: ComparisonResult) -> dict[str, Any]:
-    main = overall = main_window(result.windows)
+    main, overall = main_window(result.windows), result.overall
     return {
         "model": result.model,
         "champion": result.champion,
-        "verdict": overall.verdict,
-        "sequential_interval": overall.sequential_interval,
+        "verdict": overall.verdict if overall else "undecided",
+        "sequential_interval": overall and overall.sequential_interval,
         "paired": main.paired,
         "z": main.z,
     } | _values(result.windows, COMPARISON)

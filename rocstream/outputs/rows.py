@@ -103,9 +103,9 @@ def comparison_row(champion: str, comparison: Comparison) -> Row:
 def verdict_sentence(result: ComparisonResult) -> str:
     """It rests on all the events since both models served, and holds however often it is read."""
     model, champion = printable(result.model), printable(result.champion)
-    overall = next(iter(result.windows.values()))
-    low, high = overall.sequential_interval
-    if overall.verdict != "undecided":
+    overall = result.overall
+    low, high = overall.sequential_interval if overall else (math.nan, math.nan)
+    if overall and overall.verdict != "undecided":
         least, most = sorted([abs(low), abs(high)])
         return (
             f"{model} ranks {overall.verdict} than {champion}, "

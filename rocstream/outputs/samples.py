@@ -15,6 +15,7 @@ from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapsh
 # Curves cost about a hundred samples a window, so only this many models get them.
 MAX_MODELS_WITH_CURVES = 20
 SCORE_BANDS = 20
+_VERDICTS = {"better": 1, "undecided": 0, "worse": -1}
 _TENTHS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _FPRS = (0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, *_TENTHS)
 _RECALLS = tuple(step / 20 for step in range(1, 21))
@@ -57,6 +58,9 @@ def overall_samples(snapshot: Snapshot) -> Iterator[Sample]:
     for contest in snapshot.comparisons:
         test = "paired" if next(iter(contest.windows.values())).paired else "unpaired"
         yield from _read("", (contest.model, contest.champion, test), contest.windows, COMPARISON)
+        if contest.overall:
+            verdict = _VERDICTS[contest.overall.verdict]
+            yield Sample("verdict", verdict, (contest.model, contest.champion))
     yield from _incident_samples(snapshot)
     yield from _stream_samples(snapshot)
 

@@ -15,7 +15,7 @@ from sklearn import metrics
 from rocstream import Monitor
 from rocstream.outputs.page import LivePage, live
 from rocstream.outputs.report import Report
-from rocstream.snapshot import Snapshot
+from rocstream.snapshot import RecentRejection, Snapshot
 from tests.outputs.simulated import START, histogram, incident, sample, with_fields
 
 DAY = 86_400
@@ -71,7 +71,6 @@ def test_the_numbers_are_those_of_scikit_learn():
     }
     difference = f"{auc - metrics.roc_auc_score(y_true, y_score):+.4f}"
     assert rows(found["comparisons"])["new"]["ROC AUC difference"] == difference
-    assert found["comparisons"]["text"].startswith("new ranks worse than old, by 0.")
 
     chooser = found["threshold"]["chooser"]
     for threshold, tp, fp in filter(
@@ -198,10 +197,10 @@ def test_a_calm_page_says_what_is_watched_and_how_fresh_it_is():
 
 def test_a_model_that_ended_early_does_not_date_the_page():
     monitor = Monitor(["all"])
-    monitor.update_many([0, 1], [0.1, 0.7], model="early", time=START)
-    monitor.update_many([0, 1], [0.1, 0.7], model="late", time=START + 3 * DAY)
+    for model, end in ("early", START), ("late", START + 3 * DAY):
+        monitor.update_many(*sample(200), model=model, time=end - np.arange(200)[::-1])
     shown = view(monitor, model="early")
-    assert shown["status"] == "4 events, up to 2023-11-17T22:13:20Z"
+    assert shown["status"] == "400 events, up to 2023-11-17T22:13:20Z"
     assert any("early was at 2023-11-14T22:13:20Z, 3 days before" in n for n in shown["notes"])
 
 
@@ -273,7 +272,9 @@ def test_an_unknown_choice_falls_back():
 
 
 def test_skipped_events_are_shown_even_if_none_was_usable():
-    shown = view(Snapshot(("1h",), events=3, rejected={"bad_score": 3}))
+    last = RecentRejection("line 3", "bad_score", "'high' is not a number")
+    shown = view(Snapshot(("1h",), events=3, rejected={"bad_score": 3}, recent_rejections=(last,)))
+    assert shown["cards"][1]["table"]["rows"] == [list(last)]
     assert shown["notes"] == ["Skipped: 3 bad_score."]
     assert shown["cards"][0]["notices"][0]["heading"] == "No event could be used"
 

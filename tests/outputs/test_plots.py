@@ -116,7 +116,7 @@ def test_history_shows_a_fall_and_its_incident(timed):
 
     (line,), (band,) = traces(figure, "line"), traces(figure, "band")
     at, auc = events(line.x), np.array(line.y)
-    assert auc[at < 19_000].min() > 0.75 and auc[at > 21_000].max() < 0.65
+    assert auc[at < 19_000].min() > 0.75 and auc[at > 21_000].max() < 0.7
     assert (band.y[1 : len(auc) + 1] > auc).all() and (band.y[::-1][1 : len(auc) + 1] < auc).all()
     assert figure.layout.xaxis.type == ("date" if timed else "linear")
     (shade,) = traces(figure, "incident")

@@ -121,6 +121,14 @@ def answer_cards(report: Report, key: SeriesKey, rare: bool) -> list[Spec]:
     ]
 
 
+def rejections_card(snapshot: Snapshot) -> Spec:
+    body = (
+        {"where": printable(where), "reason": reason, "message": printable(message)}
+        for where, reason, message in reversed(snapshot.recent_rejections)
+    )
+    return _card("rejections", "Events skipped most recently", body)
+
+
 def requirements_card(report: Report) -> Spec:
     return _card("requirements", "Requirements", map(rows.requirement_row, report.requirements))
 

@@ -81,7 +81,7 @@ class Views:
             "status": status,
             "incidents": sum(incident.ended is None for incident in snapshot.incidents),
             "notes": notes,
-            "cards": [card for card in cards if card],
+            "cards": [card for card in (*cards, listings.rejections_card(snapshot)) if card],
         }
 
     def _view(self, window: str, subject: Subject, series: SeriesResult) -> Spec:

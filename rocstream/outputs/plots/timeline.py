@@ -230,9 +230,9 @@ def _moments(incident: Incident, timed: bool) -> tuple[float | None, float | Non
 def _versions(model: ModelResults, since: float) -> Iterator[Spec]:
     """An upright line where each began to serve. The latest few are named."""
     starts = sorted(
-        (subject.series[0].timeline[0].start, subject.key.segment or "")
+        (subject.series[0].first_event_time, subject.key.segment or "")
         for subject in model.segments
-        if subject.key.field == VERSION_FIELD and subject.series[0].timeline
+        if subject.key.field == VERSION_FIELD
     )
     starts = [(start, name) for start, name in starts if start >= since]
     if not starts:

@@ -18,7 +18,7 @@ function notice({ tone, heading, text, facts = [], links = [], accept, command }
     { class: `notice ${tone}` },
     element("h2", {}, heading),
     paragraph("sentence", text),
-    command && element("pre", {}, command),
+    command && element("pre", {}, command.replace("{here}", new URL(".", location))),
     facts.length && element("dl", {}, ...facts.map(fact)),
     actions.length && element("p", { class: "actions" }, ...actions),
   );
