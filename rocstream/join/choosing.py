@@ -39,7 +39,8 @@ class Candidates(NamedTuple):
             if rows.all():
                 return self
             rows = rows.nonzero()[0]
-        return self._make(column.take(rows) for column in self)
+        places, labels, addressed, carried = self
+        return type(self)(places[rows], labels.take(rows), addressed[rows], carried[rows])
 
     @property
     def contested(self) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rocstream.batch import Batch, Role
-from rocstream.drift.results import Kind
+from rocstream.drift.results import FeedTrouble, Kind
 from rocstream.errors import UserError
 from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin, Passed, Released
 from rocstream.metrics import Sample
@@ -24,7 +24,15 @@ _WAIT_NEEDED = (
     "newest predictions would count as negatives before theirs can come"
 )
 
-Outcome = Batch
+
+class Withholding(NamedTuple):
+    """From this event time on, the order in which pairs complete would set off these kinds."""
+
+    time_s: float
+    kinds: frozenset[Kind]
+
+
+Outcome = Batch | FeedTrouble | Withholding
 
 
 class JoinSettings(NamedTuple):
