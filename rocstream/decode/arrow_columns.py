@@ -20,6 +20,7 @@ from rocstream.scores.containers import widen
 from rocstream.scores.labels import MAX_CLASSES
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_ODDITY = bytes(0 if byte in b"0123456789" else 1 if byte == ord(".") else 2 for byte in range(256))
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _VIEWS = tuple(_UNVIEWED)
@@ -244,10 +245,20 @@ def _parse_numbers(texts: Any) -> Floats:
     except pa.ArrowInvalid:
         # One value that is no number fails the whole cast.
         texts = pc.ascii_trim_whitespace(texts)
-        plain = pc.match_substring_regex(texts, _NUMBER)
-        return _floats(
-            pc.if_else(plain, texts, pa.nulls(len(texts), texts.type)).cast(pa.float64())
-        )
+        numbers = pc.if_else(_are_numbers(texts), texts, pa.nulls(len(texts), texts.type))
+        return _floats(numbers.cast(pa.float64()))
+
+
+def _are_numbers(texts: Any) -> Any:
+    """The pattern is slow, so it is spared the texts that are digits with at most one point."""
+    data, starts, lengths = ArrowColumn(texts).slices()
+    oddities = np.frombuffer(data.tobytes().translate(_ODDITY) + b"\0", np.uint8)
+    oddity = np.add.reduceat(oddities, starts, dtype=np.int32)
+    found = (oddity <= 1) & (lengths > oddity)
+    rows = (~found & (lengths > 0)).nonzero()[0]
+    matches = pc.match_substring_regex(texts.take(from_numpy(rows)), _NUMBER)
+    found[rows] = _unpacked(matches.buffers()[1], matches)
+    return pa.Array.from_buffers(pa.bool_(), len(texts), [None, bitmap(found)])
 
 
 def cast_times(cells: Bytes, nanoseconds: bool, zoned: bool) -> Instants | None:

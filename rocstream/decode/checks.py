@@ -25,6 +25,7 @@ from rocstream.scores import inputs
 from rocstream.scores.containers import widen
 from rocstream.scores.labels import ClassLabels
 
+_BEYOND_FLOAT32 = (1 << 29) - 1
 _FOR_ITS_MODEL = "for its model"
 
 
@@ -96,7 +97,7 @@ class Checker:
         else:
             numbers = [column.numbers() for column in columns]
             scores = numbers[0][np.newaxis] if len(numbers) == 1 else np.array(numbers)
-        if not (finite := np.isfinite(scores)).all():
+        if np.count_nonzero(finite := np.isfinite(scores)) < scores.size:
             self._doubtful_scores(scores, ~finite, columns, labels, faults)
         return _as_meant(scores)
 
@@ -229,14 +230,14 @@ def _as_meant(scores: Floats) -> Floats:
 
     Avro, Protobuf and JSON do not tell the width, so the value must. Large ones may be counts.
     """
-    with np.errstate(over="ignore"):
-        narrow = scores.astype(np.float32)
-    if not (exact := narrow == scores).any():
+    extra_bits = scores.view(np.int64) & _BEYOND_FLOAT32
+    if np.count_nonzero(extra_bits) == scores.size:
         return scores
-    exact &= np.abs(narrow) < 2**24
-    if exact.all():
-        return widen(narrow)
-    scores[exact] = widen(narrow[exact])
+    sizes = np.abs(scores)
+    narrow = (extra_bits == 0) & (sizes < 2**24) & ((sizes > 2**-126) | (sizes == 0))
+    if narrow.all():
+        return widen(scores.astype(np.float32))
+    scores[narrow] = widen(scores[narrow].astype(np.float32))
     return scores
 
 

@@ -166,16 +166,16 @@ def each_distinct(
         except ValueError as error:
             results.append(fill)
             errors[code] = error.with_traceback(None)
-    return codes, results, errors_by_row(codes, errors, len(values))
+    return codes, results, errors_by_row(codes, errors)
 
 
-def errors_by_row(codes: Codes, errors: dict[int, ValueError], distinct: int) -> RowErrors:
-    """From the error of each refused code, among so many distinct ones, to that of each row."""
+def errors_by_row(codes: Codes, errors: dict[int, ValueError]) -> RowErrors:
+    """From the error of each refused code to that of each row."""
     if not errors:
         return {}
-    refused = np.zeros(distinct, dtype=bool)
+    refused = np.zeros(max(errors) + 2, dtype=bool)
     refused[[*errors]] = True
-    rows = refused[codes].nonzero()[0]
+    rows = refused.take(codes, mode="clip").nonzero()[0]
     return dict(zip(rows.tolist(), map(errors.__getitem__, codes[rows].tolist()), strict=True))
 
 

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from rocstream.decode.columns import Column
 from rocstream.decode.fields import Fields
 from rocstream.decode.list_columns import ListColumn
+from rocstream.decode.objects import Outside
 
 Headers = Iterable[tuple[str, Any]] | None
 
@@ -26,10 +29,21 @@ class EnvelopeFields:
             if name.startswith(_HEADER)
         }
 
-    def __bool__(self) -> bool:
-        return self._reads_key or bool(self._headers)
+    def outside(
+        self, rows: Sequence[int], key: Callable[[int], Any], headers: Callable[[int], Headers]
+    ) -> Outside | None:
+        """The fields of the messages at these rows, if any is read."""
+        wanted = self._reads_key or self._headers
+        return (lambda _: self._columns(rows, key, headers)) if wanted else None
 
-    def columns(
+    def shared(self, headers: Headers) -> Outside | None:
+        """The fields of any number of messages that came with the same headers."""
+        if not self._headers:
+            return None
+        one = self._columns([0], lambda _: None, lambda _: headers)
+        return lambda size: {name: each.take(np.zeros(size, int)) for name, each in one.items()}
+
+    def _columns(
         self, rows: Sequence[int], key: Callable[[int], Any], headers: Callable[[int], Headers]
     ) -> dict[str, Column]:
         columns: dict[str, Column] = {}

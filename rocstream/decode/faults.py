@@ -27,10 +27,10 @@ class Faults:
 
     def add(self, reason: Reason, name: str, errors: RowErrors, *, kept: str = "") -> None:
         """With `kept`, which says what they still count for, the events are not left out."""
+        if not errors:
+            return
         faults = self._partial if kept else self.fatal
         rows = [row for row in errors if row not in self.fatal and row not in faults]
-        if not rows:
-            return
         ending = f"; the event still counts {kept}" if kept else self._advice(reason, rows)
         messages: dict[ValueError, str] = {}
         for row in rows:

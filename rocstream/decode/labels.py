@@ -1,13 +1,13 @@
 """A column of labels as codes, by the rules of `scores.labels`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.batch import NO_LABEL
+from rocstream.batch import NO_LABEL, UNKNOWN_LABEL
 from rocstream.decode.columns import Column, RowErrors, each_distinct, errors_by_row
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -21,22 +21,17 @@ from rocstream.scores.labels import (
     spelling,
 )
 
-UNKNOWN_LABEL = -2
 
-
-class LabelColumn:
+class LabelColumn(NamedTuple):
     """The labels of one batch."""
 
-    def __init__(
-        self, codes: NDArray[Any], found: list[tuple[int, str]], errors: RowErrors
-    ) -> None:
-        self.values: NDArray[np.int16] = np.array([c for c, _ in found], np.int16).take(codes)
-        """As `Batch.label`."""
-        self.errors = errors
-        self.codes = codes
-        self.negatives = {at: text for at, (code, text) in enumerate(found) if code == 0}
-        """How each of the `codes` that was read as negative is spelled."""
-        self.distinct = len(found)
+    values: NDArray[np.int16]
+    """As `Batch.label`."""
+    errors: RowErrors
+    codes: NDArray[Any]
+    """Each row's place among the distinct labels."""
+    negatives: dict[int, str]
+    """The spelling of each distinct label that was read as negative."""
 
 
 class LabelReader:
@@ -59,8 +54,11 @@ class LabelReader:
         fields = self._fields
         plain = not (fields.classes or fields.pos_label or fields.neg_labels)
         if plain and (bits := column.bits()) is not None:
-            return LabelColumn(bits, [(0, "0"), (1, "1")], {})
-        return LabelColumn(*each_distinct(column, self._one, (NO_LABEL, "")))
+            return LabelColumn(bits.astype(np.int16), {}, bits, {0: "0"})
+        codes, found, errors = each_distinct(column, self._one, (NO_LABEL, ""))
+        values = np.array([value for value, _ in found], np.int16).take(codes)
+        negatives = {code: text for code, (value, text) in enumerate(found) if value == 0}
+        return LabelColumn(values, errors, codes, negatives)
 
     def _one(self, value: Any) -> tuple[int, str]:
         if isinstance(value, ValueError):
@@ -79,13 +77,24 @@ class LabelReader:
                 raise
             return NO_LABEL, ""
 
+    def _are_settled(self, negatives: Iterable[str]) -> bool:
+        """Whether all are ways to write the label that is assumed to be negative."""
+        assumed = self._fields.negative.label
+        if not (others := {*negatives} - {assumed}):
+            return True
+        try:
+            self._binary(assumed).take_negatives(others)
+        except AmbiguousLabelError:
+            return False
+        return assumed is not None
+
     def settle(self, labels: LabelColumn, refused: Collection[int]) -> RowErrors:
         """Keep the first negative label, and give an error to each row with another one.
 
         The rows that were `refused` for other reasons have no say.
         """
         fields, assumed = self._fields, self._fields.negative
-        if fields.classes or fields.neg_labels or {*labels.negatives.values()} <= {assumed.label}:
+        if fields.classes or fields.neg_labels or self._are_settled(labels.negatives.values()):
             return {}
         codes = np.delete(labels.codes, [*refused]) if refused else labels.codes
         used, firsts = np.unique(codes, return_index=True)
@@ -104,4 +113,4 @@ class LabelReader:
                 except AmbiguousLabelError as error:
                     errors[code] = error.with_traceback(None)
             assumed.label = rule.negative
-        return errors_by_row(labels.codes, errors, labels.distinct)
+        return errors_by_row(labels.codes, errors)

@@ -95,7 +95,8 @@ class ListColumn:
         ends = (data == 0).nonzero()[0]
         if len(ends) != len(self):
             return ListColumn([v if "\0" not in str(v) else "" for v in self.values]).texts()
-        lengths = np.diff(ends, prepend=-1) - 1
+        lengths = ends.copy()
+        lengths[1:] -= ends[:-1] + 1
         return Texts(data, ends - lengths, lengths)
 
     def bits(self) -> Bytes | None:
@@ -104,7 +105,7 @@ class ListColumn:
             bits = np.frombuffer(bytearray(self.values), np.uint8)
         except (TypeError, ValueError):
             return None
-        return bits if bits.max(initial=0) <= 1 else None
+        return None if np.count_nonzero(bits > 1) else bits
 
     def members(self, keys: Sequence[str]) -> Floats:
         pick, blank = itemgetter(*keys), [math.nan] * len(keys)

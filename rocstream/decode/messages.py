@@ -9,7 +9,7 @@ import numpy as np
 from rocstream.arrays import Ints
 from rocstream.batch import Decoded, Reason
 from rocstream.decode.checks import Checker
-from rocstream.decode.columns import Column, RawEvents
+from rocstream.decode.columns import RawEvents
 from rocstream.decode.envelopes import EnvelopeFields, Headers, is_request
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -21,7 +21,7 @@ MAX_BAD_AT_START = 10_000
 MAX_BAD_IN_BODY = 100_000
 _MOST_EXPLAINED = 100
 # Few enough for the objects parsed from them to stay in the processor's cache.
-_PIECE_EVENTS = 2000
+_PIECE_EVENTS = 2500
 _ARRAY_PIECE_BYTES = 1 << 20
 
 
@@ -85,8 +85,7 @@ class MessageDecoder:
         for start in range(0, len(rows) or 1, _PIECE_EVENTS):
             piece = rows[start : start + _PIECE_EVENTS]
             some = values[start : start + _PIECE_EVENTS] if whole else [values[r] for r in piece]
-            outside = self._envelope.columns(piece, key, headers) if self._envelope else {}
-            raw = self._splitter.messages(some, lambda _, columns=outside: columns)  # type: ignore[misc]
+            raw = self._splitter.messages(some, self._envelope.outside(piece, key, headers))
             parts.append(self._checker.check(raw))
             origins.append((piece, raw.origins))
         decoded = parts[0] if len(parts) == 1 else Decoded.concatenate(parts)
@@ -121,11 +120,7 @@ class MessageDecoder:
         return parts[0] if len(parts) == 1 else Decoded.concatenate(parts or [self.messages([])])
 
     def _split_body(self, data: bytes, headers: Headers) -> Iterator[RawEvents]:
-        shared = self._envelope.columns([0], _nothing, lambda _: headers)
-
-        def outside(size: int) -> dict[str, Column]:
-            return {name: column.take(np.zeros(size, np.int64)) for name, column in shared.items()}
-
+        outside = self._envelope.shared(headers)
         for block in _blocks(data.removeprefix(BOM).lstrip()):
             if block is None:
                 yield too_large()
@@ -144,5 +139,5 @@ def _blocks(data: bytes) -> Iterable[bytes | list[bytes] | None]:
     try:
         msgspec.json.decode(data, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError):
-        return whole_lines(in_pieces([data]))
+        return whole_lines(in_pieces([data + b"\n"]))
     return [[data]]

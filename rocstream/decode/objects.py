@@ -1,9 +1,9 @@
 """Splitting JSON objects into columns, reading only the fields that are asked for."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
+from operator import iadd
 from typing import Any
 
 import msgspec
@@ -67,19 +67,28 @@ class _Structs(ListColumn):
     def __init__(self, values: list[Any], layout: _Layout) -> None:
         super().__init__(values)
         self._layout = layout
+        self._children: dict[str, ListColumn | None] = {}
         self._other_rows: list[int] = []
         try:
             self._members = _flattened(values)
         except TypeError:
             kind, blank = layout.type, layout.blank
             self._other_rows = [row for row, value in enumerate(values) if type(value) is not kind]
-            self._members = _flattened([v if type(v) is kind else blank for v in values])
-        self._others = ListColumn([values[row] for row in self._other_rows])
+            structs = values.copy()
+            for row in self._other_rows:
+                structs[row] = blank
+            self._members = _flattened(structs)
+            self._others = ListColumn([values[row] for row in self._other_rows])
 
     def known_keys(self) -> Collection[str]:
         return self._layout.places
 
     def child(self, key: str) -> ListColumn | None:
+        if key not in self._children:
+            self._children[key] = self._child(key)
+        return self._children[key]
+
+    def _child(self, key: str) -> ListColumn | None:
         places, nested = self._layout.places, self._layout.nested
         values = self._members[places[key] :: len(places)]
         if self._other_rows and (others := self._others.child(key)):
@@ -91,9 +100,7 @@ class _Structs(ListColumn):
 
 def _flattened(structs: list[Any]) -> list[Any]:
     """The members of one struct after another's. This is quicker than reading attributes."""
-    members: list[Any] = []
-    deque(map(members.extend, map(msgspec.structs.astuple, structs)), maxlen=0)
-    return members
+    return reduce(iadd, map(msgspec.structs.astuple, structs), [])
 
 
 class ObjectSplitter:
@@ -121,11 +128,7 @@ class ObjectSplitter:
     def messages(self, values: Sequence[Any], outside: Outside | None = None) -> RawEvents:
         """Each value is JSON text, a parsed object, or an exception that says why it is neither."""
         unreadable: list[Rejection] = []
-        try:
-            longest = max(map(bytes.__len__, values), default=0)
-        except TypeError:
-            longest = MAX_EVENT_BYTES
-        if longest > MAX_CONTAINERS:
+        if _may_be_unusual(values):
             events = [self._one(value, row, unreadable) for row, value in enumerate(values)]
             return self._raw(events, unreadable, values.__getitem__, outside)
         events, attempts = [], map(self._decoder.decode, values)
@@ -133,7 +136,7 @@ class ObjectSplitter:
             try:
                 # A failure keeps what came before it, and `attempts` goes on after it.
                 events.extend(attempts)
-            except _FAILURES:
+            except (*_FAILURES, TypeError):
                 events.append(self._slowly(values[len(events)], len(events), unreadable))
         return self._raw(events, unreadable, values.__getitem__, outside)
 
@@ -187,8 +190,18 @@ class ObjectSplitter:
         if self._response_key is None or self._response_key in _REQUEST_KEYS:
             return []
         answers = (node.child(self._response_key) or ListColumn([None] * len(node))).values
+        if all(answers):
+            return []
         unanswered = [row for row, answer in enumerate(answers) if answer is None]
         return [row for row in unanswered if _is_request(message(row))]
+
+
+def _may_be_unusual(values: Sequence[Any]) -> bool:
+    """Whether to look at each value by itself: some are parsed already, or are large."""
+    try:
+        return bool(values) and (type(values[0]) is dict or max(map(len, values)) > MAX_CONTAINERS)
+    except TypeError:
+        return True
 
 
 def _is_request(message: Any) -> bool:

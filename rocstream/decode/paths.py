@@ -155,9 +155,12 @@ def gather(
     """
     columns, lengths = {}, {}
     for name in fields.names:
-        spelled = fields.spelled(name)
-        found = _follow_outside(outside, spelled) if outside else None
-        if found := found or follow(node, spelled):
+        spelled = fields.spellings.get(name, name)
+        if not outside and "." not in spelled and spelled not in (EACH, _PAYLOAD):
+            # The usual name is one key, and a message of one event should not pay for more.
+            if (column := node.child(spelled)) is not None:
+                columns[name] = column
+        elif found := (outside and _follow_outside(outside, spelled)) or follow(node, spelled):
             columns[name] = found.values
             if found.counts is not None:
                 lengths[name] = found.counts

@@ -34,7 +34,7 @@ class InOrderChecker:
         self._day_first: bool | None = None
         zone = LocalZone(fields.time_zone, in_order=True)
         self._times = TimeReader(fields.time_format, self._is_day_first if again else None, zone)
-        self._local = fields.time_zone != Fields.time_zone
+        self._local = not zone.is_utc
         self._checker = Checker(fields, self._times)
 
     def check(self, raw: RawEvents) -> Decoded:

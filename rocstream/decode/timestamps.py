@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from rocstream.arrays import Floats, Ints, run_starts
-from rocstream.decode.columns import FEW, Bytes, Column, RowErrors, fill_in
+from rocstream.arrays import Bools, Floats, Ints, run_starts
+from rocstream.decode.columns import FEW, Bytes, Column, RowErrors, each_distinct, fill_in
 from rocstream.decode.errors import InputError
 from rocstream.decode.list_columns import ListColumn
 from rocstream.decode.values import as_number, as_text, is_missing, show
@@ -67,33 +67,47 @@ class TimeReader:
         """Seconds, with NaN for a missing time, and the error of each bad row."""
         if (instants := column.instants()) is not None:
             return self._zone.to_utc(*instants), {}
-        # Each time is first read as seconds, and as whether it is local: see `Instants`.
-        found = np.full((2, len(column)), math.nan)
-        if len(column) >= FEW or not isinstance(column, ListColumn):
-            self._read_quickly(column, found)
-        errors = fill_in(found.T, np.isnan(found[0]).nonzero()[0], column, self._one, _NO_TIME)
-        return self._zone.to_utc(found[0], found[1] == 1), errors
+        if len(column) < FEW and isinstance(column, ListColumn):
+            codes, times, errors = each_distinct(column, self._one, _NO_TIME)
+            seconds = np.array([each for each, _ in times]).take(codes)
+            if not self._zone.is_utc:
+                self._zone.to_utc(seconds, np.array([local for _, local in times]).take(codes))
+            return seconds, errors
+        seconds, local = self._read_quickly(column)
+        rows, errors = np.isnan(seconds).nonzero()[0], {}
+        if len(rows):
+            found = np.stack([seconds, local], axis=1)
+            errors = fill_in(found, rows, column, self._one, _NO_TIME)
+            seconds, local = found[:, 0].copy(), found[:, 1] == 1
+        return self._zone.to_utc(seconds, local), errors
 
-    def _read_quickly(self, column: Column, found: Floats) -> None:
-        """Fill in the times that can be read without looking at each by itself."""
-        if (texts := column.texts()) is not None and self._clock_is_plain():
-            for rows, cells in texts.by_length(_LONGEST):
-                if self._format is None and (cast := _cast_iso(cells)):
-                    found[0][rows], found[1][rows] = cast
-                else:
-                    self._read_layouts(cells, rows, found)
-        rows = np.isnan(found[0]).nonzero()[0]
+    def _read_quickly(self, column: Column) -> tuple[Floats, Bools]:
+        """As `Instants`, for each time. NaN where a value must be looked at by itself."""
+        texts, local = column.texts(), np.zeros(len(column), dtype=bool)
+        if texts is None and self._takes_numbers:
+            return self._read_numbers(column), local | (self._format == EXCEL_FORMAT)
+        seconds = np.full(len(column), math.nan)
+        for rows, cells in texts.by_length(_LONGEST) if texts and self._clock_is_plain() else ():
+            if self._format is None and (cast := _cast_iso(cells)):
+                at = slice(None) if len(rows) == len(column) else rows
+                seconds[at], local[at] = cast
+            else:
+                self._read_layouts(cells, rows, seconds, local)
+        rows = np.isnan(seconds).nonzero()[0]
         if len(rows) and self._takes_numbers:
-            whole = len(rows) == len(column)
-            numbers = (column if whole else column.take(rows)).numbers()
-            numbers[(numbers == 0) | (numbers == 1)] = math.nan  # They may have been booleans.
-            at = slice(None) if whole else rows
-            found[0][at], found[1][at] = self._from_numbers(numbers), self._format == EXCEL_FORMAT
+            rest = column if len(rows) == len(column) else column.take(rows)
+            seconds[rows], local[rows] = self._read_numbers(rest), self._format == EXCEL_FORMAT
+        return seconds, local
+
+    def _read_numbers(self, column: Column) -> Floats:
+        numbers = column.numbers()
+        numbers[(numbers == 0) | (numbers == 1)] = math.nan  # They may have been booleans.
+        return self._from_numbers(numbers)
 
     def _one(self, value: Any) -> tuple[float, bool]:
         moment = self._moment(value)
         if isinstance(moment, datetime):
-            return time_s(moment), moment.tzinfo is None
+            return (time_s(moment), True) if moment.tzinfo is None else (moment.timestamp(), False)
         return moment, self._format == EXCEL_FORMAT
 
     def _moment(self, value: Any) -> datetime | float:
@@ -169,7 +183,7 @@ class TimeReader:
     def _clock_is_plain(self) -> bool:
         return self._format is None or bool(_PLAIN_CLOCK.fullmatch(self._format))
 
-    def _read_layouts(self, cells: Bytes, rows: Ints, found: Floats) -> None:
+    def _read_layouts(self, cells: Bytes, rows: Ints, seconds: Floats, local: Bools) -> None:
         """Read texts of one length, taking together those whose clock stands at the same place.
 
         The clock is added to the start of its day, which `_one` reads once for many events.
@@ -179,8 +193,9 @@ class TimeReader:
                 return
             first = cells[0].tobytes().decode("latin-1")
             if clock := re.search(_CLOCK, first, re.ASCII):
-                fits, seconds, local = self._read_layout(cells, clock)
-                found[0][rows[fits]], found[1][rows[fits]] = seconds, local
+                fits, *found = self._read_layout(cells, clock)
+                fitting = rows[fits]
+                seconds[fitting], local[fitting] = found
             else:
                 fits = (cells != ord(":")).all(axis=1)
             fits[0] = True
@@ -218,7 +233,8 @@ class TimeReader:
         heads = run_starts(run)
         texts = np.ascontiguousarray(places[:, fits.nonzero()[0][heads]].T).view(f"V{len(places)}")
         starts = np.array([*map(self._day_start, texts.ravel().tolist())]).reshape(-1, 2)
-        start_s, local = starts.T.repeat(np.diff(heads, append=len(run)), axis=1)
+        sizes = np.append(heads[1:], len(run))[: len(heads)] - heads
+        start_s, local = starts.T.repeat(sizes, axis=1)
         # Whole microseconds, divided once, round exactly as datetime.timestamp does.
         return fits, (start_s * 1e6 + micros[fits]) / 1e6, local
 

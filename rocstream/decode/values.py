@@ -61,13 +61,12 @@ def as_number(value: Any) -> float:
     >>> as_number(" 0.5"), as_number("12.3 %"), as_number("high")
     (0.5, 0.123, nan)
     """
-    if type(value) is str and "%" in value:
-        # Dividing by 100 would round twice, and could miss a threshold.
-        value = re.sub(r"%$", "e-2", value.strip()).replace(" e", "e")
     try:
         return math.nan if value is None else float(value)
     except (TypeError, ValueError, OverflowError):
-        return math.nan
+        percent = type(value) is str and value.count("%") == 1 and value.rstrip().endswith("%")
+    # Dividing by 100 would round twice, and could miss a threshold.
+    return as_number(value.rstrip()[:-1].rstrip() + "e-2") if percent else math.nan
 
 
 def too_many_containers(text: bytes) -> bool:

@@ -59,6 +59,7 @@ class LocalZone:
             self._zone = UTC if name.upper() == "UTC" else find_zone(name)
         except ValueError as error:
             raise InputError(f"--time-zone: {error}") from None
+        self.is_utc = self._zone is UTC
         self._in_order = in_order
         self._last_repeated_s = math.nan
         self._named_day = ""
@@ -77,7 +78,7 @@ class LocalZone:
 
     def to_utc(self, seconds: Floats, local: Bools | bool) -> Floats:
         """Correct, in place, the `local` times, which were counted as if they were UTC."""
-        if self._zone is UTC:
+        if self.is_utc:
             return seconds
         rows = (local & np.isfinite(seconds)).nonzero()[0]
         steps, codes = np.unique(seconds[rows] // _STEP_S, return_inverse=True)
