@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rocstream.commands.options import Settings
-from rocstream.decode.fields import AssumedNegative, Fields
+from rocstream.decode.fields import Fields
 from rocstream.scores.labels import ClassLabels
 
 _REPORT_MAX_FUTURE_S = 10 * 365 * 86_400.0
@@ -31,7 +31,7 @@ def event_fields(settings: Settings, live: bool = True) -> Fields:
         ),
         pos_label=settings.pos_label,
         neg_labels=settings.neg_label,
-        negative=getattr(settings, "assumed_negative", None) or AssumedNegative(),
+        negative=settings.assumed_negative,
         stop_at_third_label=not live,
         classes=settings.classes,
         time_format=settings.time_format,

@@ -1,7 +1,8 @@
 """Raw columns held by Arrow.
 
 Arrays cross to numpy through their buffers, because pyarrow's own conversions import pandas
-wherever it is installed, which takes longer than reading a small file.
+wherever it is installed, which takes longer than reading a small file. Arrow's compute functions
+take as long to load as a million rows take to read, so plain columns do without them.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,17 +11,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rocstream.arrays import Bools, Floats, Ints
-from rocstream.decode.columns import Bytes, Codes, Instants, Texts
+from rocstream.decode.columns import FEW, Bytes, Codes, Instants, Texts
 from rocstream.decode.list_columns import ListColumn
 from rocstream.scores.containers import widen
 from rocstream.scores.labels import MAX_CLASSES
 
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
-_ODDITY = bytes(0 if byte in b"0123456789" else 1 if byte == ord(".") else 2 for byte in range(256))
+# Integers this close together are their own codes, and need no hash table.
+_MOST_IN_RANGE = 100
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _VIEWS = tuple(_UNVIEWED)
@@ -47,6 +47,8 @@ class ArrowColumn:
         return len(self.array)
 
     def take(self, rows: Ints) -> "ArrowColumn":
+        if len(rows) <= FEW and rows.tolist() == [*range(len(rows))]:
+            return ArrowColumn(self.array[: len(rows)])
         return ArrowColumn(self.array.take(from_numpy(rows, rows >= 0)))
 
     def distinct(self) -> tuple[Codes, list[Any]]:
@@ -57,6 +59,12 @@ class ArrowColumn:
             return np.zeros(len(array), np.int32), [None]
         if array.type == pa.string() and (characters := self._single_characters()):
             return characters
+        if len(array) <= FEW and pa.types.is_integer(array.type):
+            return self._parsed.distinct()
+        if (integers := self.integers()) is not None:
+            low, high = int(integers.min()), int(integers.max())
+            if high - low < _MOST_IN_RANGE:
+                return (integers - low).astype(np.int32), [*range(low, high + 1)]
         if pa.types.is_float16(array.type):
             array = array.cast(pa.float64())
         if not pa.types.is_dictionary(array.type):
@@ -64,7 +72,8 @@ class ArrowColumn:
         values = array.dictionary
         if pa.types.is_timestamp(values.type):
             values = values.cast(pa.timestamp("us"), safe=False)
-        codes = to_numpy(array.indices.cast(pa.int32()), np.int32)
+        narrow = array.type.index_type == pa.int32()
+        codes = (to_numpy if narrow else _widened)(array.indices, np.int32)
         if not array.null_count:
             return codes, values.to_pylist()
         return np.where(_valid(array), codes, np.int32(len(values))), [*values.to_pylist(), None]
@@ -88,11 +97,14 @@ class ArrowColumn:
         if pa.types.is_dictionary(kind):
             return ArrowColumn(array.dictionary_decode()).numbers()
         if is_text(kind) or pa.types.is_decimal(kind):
-            return _parse_numbers(array if is_text(kind) else array.cast(pa.string()))
+            from rocstream.decode.decimals import parse_numbers
+
+            return parse_numbers(array if is_text(kind) else array.cast(pa.string()))
         if pa.types.is_float16(kind):
             return np.where(_valid(array), widen(to_numpy(array, np.float16)), np.nan)
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-            return _floats(array.cast(pa.float64(), safe=False))
+            numbers = _widened(array, np.float64)
+            return np.where(_valid(array), numbers, np.nan) if array.null_count else numbers
         return np.full(len(array), np.nan)
 
     def instants(self) -> Instants | None:
@@ -113,8 +125,8 @@ class ArrowColumn:
         kind = self.array.type
         if not pa.types.is_integer(kind) or self.array.null_count:
             return None
-        integers = to_numpy(self.array.cast(pa.int64(), safe=False), np.int64)
-        return None if pa.types.is_uint64(kind) and integers.min() < 0 else integers
+        integers = _widened(self.array, np.int64)
+        return None if pa.types.is_uint64(kind) and integers.min(initial=0) < 0 else integers
 
     def bits(self) -> Bytes | None:
         array, kind = self.array, self.array.type
@@ -122,6 +134,10 @@ class ArrowColumn:
             return None
         if pa.types.is_boolean(kind):
             return _unpacked(array.buffers()[1], array)
+        if pa.types.is_floating(kind):
+            numbers = to_numpy(array, f"f{kind.byte_width}")
+            ones = numbers == 1
+            return ones.view(np.uint8) if (ones | (numbers == 0)).all() else None
         if not pa.types.is_integer(kind):
             return None
         integers = to_numpy(array, f"u{kind.byte_width}")
@@ -134,9 +150,10 @@ class ArrowColumn:
         return self.slices() if is_text(array.type) else None
 
     def slices(self) -> Texts:
-        array = self.array.cast(pa.large_string())
+        array, width = self.array, 4 if self.array.type == pa.string() else 8
         _, offsets, data = array.buffers()
-        edges = np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8)
+        edges = np.frombuffer(offsets, f"i{width}", len(array) + 1, array.offset * width)
+        edges = edges.astype(np.int64, copy=False)
         lengths = np.diff(edges) * _valid(array) if array.null_count else np.diff(edges)
         return Texts(np.frombuffer(data or b"", np.uint8), edges[:-1], lengths)
 
@@ -206,7 +223,7 @@ class ArrowColumn:
         return np.arange(len(self)).repeat(np.diff(edges)), places[codes], self.array.items[used]
 
     def _list_lengths(self) -> Ints:
-        lengths = to_numpy(pc.list_value_length(self.array).cast(pa.int64()), np.int64)
+        lengths = _widened(self.array.value_lengths(), np.int64)
         return np.where(_valid(self.array), lengths, 0)
 
 
@@ -239,28 +256,6 @@ def _dense(vectors: Any) -> Any:
     return pa.array([*map(entries, vectors.to_pylist())], values.type)
 
 
-def _parse_numbers(texts: Any) -> Floats:
-    try:
-        return _floats(texts.cast(pa.float64()))
-    except pa.ArrowInvalid:
-        # One value that is no number fails the whole cast.
-        texts = pc.ascii_trim_whitespace(texts)
-        numbers = pc.if_else(_are_numbers(texts), texts, pa.nulls(len(texts), texts.type))
-        return _floats(numbers.cast(pa.float64()))
-
-
-def _are_numbers(texts: Any) -> Any:
-    """The pattern is slow, so it is spared the texts that are digits with at most one point."""
-    data, starts, lengths = ArrowColumn(texts).slices()
-    oddities = np.frombuffer(data.tobytes().translate(_ODDITY) + b"\0", np.uint8)
-    oddity = np.add.reduceat(oddities, starts, dtype=np.int32)
-    found = (oddity <= 1) & (lengths > oddity)
-    rows = (~found & (lengths > 0)).nonzero()[0]
-    matches = pc.match_substring_regex(texts.take(from_numpy(rows)), _NUMBER)
-    found[rows] = _unpacked(matches.buffers()[1], matches)
-    return pa.Array.from_buffers(pa.bool_(), len(texts), [None, bitmap(found)])
-
-
 def cast_times(cells: Bytes, nanoseconds: bool, zoned: bool) -> Instants | None:
     """The times in rows of ISO 8601 text, or None if any is written otherwise."""
     offsets = np.arange(len(cells) + 1) * cells.shape[1]
@@ -273,9 +268,14 @@ def cast_times(cells: Bytes, nanoseconds: bool, zoned: bool) -> Instants | None:
     return ArrowColumn(times).instants()
 
 
-def _floats(array: Any) -> Floats:
-    numbers = to_numpy(array, np.float64)
-    return np.where(_valid(array), numbers, np.nan) if array.null_count else numbers.copy()
+def _widened(array: Any, dtype: Any) -> NDArray[Any]:
+    """A new array of any of Arrow's integers or floats. What stands under a null is arbitrary."""
+    kind = array.type
+    letter = (
+        "f" if pa.types.is_floating(kind) else "u" if pa.types.is_unsigned_integer(kind) else "i"
+    )
+    with np.errstate(invalid="ignore"):
+        return to_numpy(array, f"{letter}{kind.byte_width}").astype(dtype)
 
 
 def to_numpy(array: Any, dtype: Any) -> NDArray[Any]:

@@ -1,15 +1,18 @@
-"""Numbers in delimited text that are written with a decimal comma or thousands marks."""
+"""Numbers in Arrow's text, also with a decimal comma, thousands marks or a percent sign."""
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rocstream.arrays import Floats
-from rocstream.decode.arrow_columns import ArrowColumn
+from rocstream.decode.arrow_columns import ArrowColumn, bitmap, from_numpy
 from rocstream.decode.errors import InputError
 from rocstream.decode.values import show
 
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_ODDITY = bytes(0 if byte in b"0123456789" else 1 if byte == ord(".") else 2 for byte in range(256))
 _OTHER = {".": ",", ",": "."}
 _GROUP_MARKS = " '\u00a0\u202f\u2019"
 _EITHER = r"^\s*[-+]?[1-9]\d{0,2}[MARK]\d{3}\s*$"
@@ -74,7 +77,29 @@ class NumberColumn(ArrowColumn):
             texts = pa.Array.from_buffers(
                 texts.type, len(texts), [valid, offsets, data], offset=texts.offset
             )
-        return ArrowColumn(texts).numbers()
+        return parse_numbers(texts)
+
+
+def parse_numbers(texts: Any) -> Floats:
+    try:
+        return ArrowColumn(texts.cast(pa.float64())).numbers()
+    except pa.ArrowInvalid:
+        # One value that is no number fails the whole cast.
+        texts = pc.ascii_trim_whitespace(texts)
+        numbers = pc.if_else(_are_numbers(texts), texts, pa.nulls(len(texts), texts.type))
+        return ArrowColumn(numbers.cast(pa.float64())).numbers()
+
+
+def _are_numbers(texts: Any) -> Any:
+    """The pattern is slow, so it is spared the texts that are digits with at most one point."""
+    data, starts, lengths = ArrowColumn(texts).slices()
+    oddities = np.frombuffer(data.tobytes().translate(_ODDITY) + b"\0", np.uint8)
+    oddity = np.add.reduceat(oddities, starts, dtype=np.int32)
+    found = (oddity <= 1) & (lengths > oddity)
+    rows = (~found & (lengths > 0)).nonzero()[0]
+    matches = pc.match_substring_regex(texts.take(from_numpy(rows)), _NUMBER)
+    found[rows] = ArrowColumn(matches).bits()
+    return pa.Array.from_buffers(pa.bool_(), len(texts), [None, bitmap(found)])
 
 
 def _held(texts: Any, marks: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Reading Parquet files."""
 
+import io
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -22,6 +23,7 @@ class ParquetTable:
 
     def __init__(self, file: BinaryIO, fields: Fields, constants: Mapping[str, object]) -> None:
         try:
+            file = _native(file)
             plain = pq.ParquetFile(file)
             schema = plain.schema_arrow
             self.fields = match_schema(
@@ -60,6 +62,12 @@ class ParquetTable:
             raise _damaged(error) from None
         if self.rows_read != self.size:
             raise _damaged(f"{self.rows_read} of its {self.size} rows can be read")
+
+
+def _native(file: Any) -> Any:
+    """A local file as Arrow's, whose reads need not wait for the GIL."""
+    local = isinstance(getattr(file, "raw", None), io.FileIO) and isinstance(file.name, str)
+    return pa.OSFile(file.name) if local else file
 
 
 def _damaged(error: Any) -> InputError:

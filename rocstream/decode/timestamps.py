@@ -275,7 +275,8 @@ def _cast_iso(cells: Bytes) -> tuple[Floats, bool] | None:
 
 def refuse_numbered_dates(column: Column) -> None:
     """Raise InputError if the first times look like 20240131 or 45322: dates, or 1970?"""
-    values = column.take(np.arange(min(len(column), FEW))).distinct()[1]
+    first = column.take(np.arange(min(len(column), FEW)))
+    values = [] if first.instants() else first.distinct()[1]
     texts = [str(value).strip().removesuffix(".0") for value in values if not is_missing(value)]
     if texts and all(map(_COMPACT_DATE.fullmatch, texts)):
         date_format = "%Y%m%d%H%M%S"[: len(texts[0]) - 2]
