@@ -167,13 +167,13 @@ VERDICT = {
 DRIFT = {
     "drift": Metric("1 while drifting, else 0.", ("kind",)),
     "drift_warming_up": Metric("1 until this kind of drift can be detected.", ("kind",)),
-    "drift_reference": Metric("The reference's value, such as its ROC AUC.", ("kind",)),
+    "drift_reference": Metric("The usual value, such as the usual ROC AUC.", ("kind",)),
     "drift_usual_lower": Metric("Lower end of the usual range at this hour.", ("kind",)),
     "drift_usual_upper": Metric("Upper end of the usual range at this hour.", ("kind",)),
-    "drift_change": Metric("The recent value less the reference's.", ("kind",)),
+    "drift_change": Metric("The recent value less the usual one.", ("kind",)),
     "drift_episodes_total": Metric("Episodes of drift that have begun.", ("kind",), "counter"),
-    "drift_psi": Metric("Population stability index of recent scores against the reference."),
-    "drift_ks": Metric("KS distance of recent scores from the reference."),
+    "drift_psi": Metric("Population stability index of recent against usual scores."),
+    "drift_ks": Metric("KS distance of recent scores from the usual ones."),
 }
 
 INCIDENTS = {
@@ -235,7 +235,9 @@ JOIN = {
     "join_labelled_ratio": Metric("The share of all predictions that got a label."),
     "join_unmatched_labels_total": Metric("Labels that met no prediction.", (), "counter"),
     "join_repeats_total": Metric("Repeats that were counted once.", ("side",), "counter"),
-    "join_conflicting_labels_total": Metric("Labels that contradicted the first.", (), "counter"),
+    "join_conflicting_labels_total": Metric("Labels that corrected an earlier one.", (), "counter"),
+    "join_unknown_outcomes": Metric("Predictions left out because their label is unknown."),
+    "join_wait_needed_seconds": Metric("The wait that would serve 99% of labels, if it is longer."),
     "join_dropped_total": Metric("Events dropped at the disk limit.", (), "counter"),
     "join_disk_bytes": Metric("Disk that the join uses."),
     "join_disk_limit_bytes": Metric("Disk that the join may use."),

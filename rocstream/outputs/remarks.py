@@ -1,10 +1,12 @@
 """What a reader should be told about the events behind a report."""
 
 import itertools
+import math
 import shlex
 from collections.abc import Iterator, Mapping
 
 from rocstream.join import JoinStats
+from rocstream.join.feed.sentences import duration_text
 from rocstream.outputs.report import Report
 from rocstream.outputs.wording import count_text, list_text, printable
 from rocstream.snapshot import SeriesResult
@@ -48,12 +50,18 @@ def _about_join(stats: JoinStats) -> Iterator[str]:
         "{} without a label": (stats.pending_predictions + stats.expired, "prediction"),
         "{} without a prediction": (stats.pending_labels + stats.unmatched_labels, "label"),
         "{}": (stats.repeated_predictions + stats.repeated_labels, "repeat"),
-        "{} contradicting an earlier one": (stats.conflicting_labels, "label"),
+        "{}, of which the latest stands": (stats.conflicting_labels, "corrected label"),
+        "{} left out": (stats.unknown_outcomes, "unknown outcome"),
         "{} dropped at the disk limit": (stats.dropped_for_space, "event"),
     }
     rest = "".join(f"; {form.format(count_text(*of))}" for form, of in others.items() if of[0])
     yield f"Joined {stats.matched:,} of {stats.predictions:,} predictions to a label{rest}."
-    if stats.predictions and stats.labels and not stats.matched:
+    if stats.wait_needed_s is not None:
+        yield (
+            f"About {count_text(stats.late_labels, 'label')} came too late. "
+            f"--label-wait {duration_text(stats.wait_needed_s, math.ceil)} would serve 99% of all."
+        )
+    elif stats.predictions and stats.labels and not stats.matched:
         yield (
             "No label has matched a prediction. Check that both spell their ids alike (--id, "
             "--label-id), and that labels come within --label-wait."

@@ -34,10 +34,10 @@ def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def duration_text(seconds: float) -> str:
+def age_text(seconds: float) -> str:
     """In the largest unit of which there are two.
 
-    >>> duration_text(100), duration_text(9.2 * 86_400)
+    >>> age_text(100), age_text(9.2 * 86_400)
     ('100 seconds', '9 days')
     """
     for unit, length_s in _UNITS:

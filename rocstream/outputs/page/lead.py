@@ -9,8 +9,8 @@ from rocstream.outputs.page.links import link_to
 from rocstream.outputs.plots.style import Spec
 from rocstream.outputs.subjects import ModelResults
 from rocstream.outputs.wording import (
+    age_text,
     count_text,
-    duration_text,
     kinds_text,
     list_text,
     printable,
@@ -32,7 +32,7 @@ def lead_card(snapshot: Snapshot, models: Models, now: float, live: bool) -> Spe
     age = ""
     if newest is not None:
         when = "is {} old" if live else "was {} old when this report was made"
-        age = f"The newest event {when.format(duration_text(now - newest))}."
+        age = f"The newest event {when.format(age_text(now - newest))}."
     if newest is not None and now - newest >= OLD_S:
         before = "" if incidents else f"No incident was open then. {_summary(snapshot, models)}"
         notices.append(_notice("warning", "The data is old", f"{age} {before}"))
@@ -127,7 +127,7 @@ def clock_notes(snapshot: Snapshot, models: Models, name: str, live: bool) -> It
     if (gap_s := newest - series.last_event_time) >= OLD_S:
         yield (
             f"The last event of {printable(name)} was at {iso_time(series.last_event_time)}, "
-            f"{duration_text(gap_s)} before the newest of another model."
+            f"{age_text(gap_s)} before the newest of another model."
         )
     if snapshot.window_end is not None and (gap_s := newest - snapshot.window_end) >= OLD_S:
-        yield f"The newest labelled event is {duration_text(gap_s)} behind, and windows end there."
+        yield f"The newest labelled event is {age_text(gap_s)} behind, and windows end there."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class CurvePoints(NamedTuple):
     fp: Floats
 
     @classmethod
+    @lru_cache(maxsize=8)  # both curves and the threshold chooser ask for the same ones
     def of(cls, bins: Bins, steps: int) -> "CurvePoints":
         """Enough of them to keep the shape of both. The bins must hold both classes."""
         every = cls(np.append(bins.score, np.inf)[::-1], bins.tp[::-1], bins.fp[::-1])
