@@ -49,6 +49,8 @@ class Role(IntEnum):
     """A pair with a corrected label, for the time windows and the history only."""
     WITHDRAWAL = 3
     """A pair or a correction, exactly as it was given, to be taken out of those again."""
+    MATURED = 4
+    """A pair once more, for drift only, now that the labels of its time have had time to come."""
 
 
 class Names(NamedTuple):

@@ -44,6 +44,9 @@ def assemble(
             max_bytes=settings.max_pending_mb * 10**6,
             backlog_is_known=bool(not live or settings.kafka or settings.labels),
             needs_both_sides=bool(settings.labels),
+            wait_is_chosen=bool(settings.label_wait),
+            always_dated=live and not settings.file,
+            durable=live,
         )
         joining = Joining(join, db)
     return Pipeline(Engine(monitoring, settings.layout(), reference), sources, joining)

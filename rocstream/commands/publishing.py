@@ -8,6 +8,7 @@ time, and otherwise just before the next scrape is expected.
 import math
 import threading
 import time
+from dataclasses import replace
 
 from rocstream.commands.running import BUILD_INFO
 from rocstream.outputs.exposition import Exposition, exposition
@@ -19,6 +20,8 @@ from rocstream.snapshot import Snapshot
 _SOONEST_S, _LATEST_S = 0.25, 1.0
 # Snapshots that nobody has asked for take this share of a core, of which so much can be saved up.
 _UNASKED_SHARE, _SAVED_UP_S = 0.005, 3.0
+# While the page is open, they take this share.
+_WATCHED_SHARE, _WATCHED_S = 0.02, 5.0
 # Segments take at most this share, however often they are asked for or a backlog changes them.
 _MOST_SHARE = 0.15
 # With no scrapes, segments and drift are still brought up to date this often.
@@ -29,8 +32,8 @@ _BACKLOG_EVENTS_PER_S = 50_000
 class Publisher:
     """The pipeline's thread calls `publish` and `publish_if_due`. Any thread calls the rest."""
 
-    def __init__(self, pipeline: Pipeline, checkpoints: Checkpoints, title: str) -> None:
-        self.report = Report(title, Snapshot())
+    def __init__(self, pipeline: Pipeline, checkpoints: Checkpoints, blank: Report) -> None:
+        self.report = blank
         self.not_ready: str | None = None
         self._pipeline, self._checkpoints = pipeline, checkpoints
         self._gauges = self.report.snapshot, b""
@@ -42,6 +45,7 @@ class Publisher:
         # When segments were last computed, and what that cost.
         self._whole_at, self._whole_cost_s = -math.inf, 0.0
         self._scrapes = -math.inf, -math.inf
+        self._watched_at = -math.inf
         self._wanted, self._served = threading.Event(), threading.Condition()
         self.publish()
 
@@ -52,6 +56,10 @@ class Publisher:
             self._wanted.set()
         snapshot, health = self._gauges
         return self._render(snapshot) + health
+
+    def watched_report(self) -> Report:
+        self._watched_at = time.monotonic()
+        return self.report
 
     def fresh_report(self) -> Report:
         """It waits a little for the segments to be brought up to date."""
@@ -107,11 +115,14 @@ class Publisher:
             self._render(snapshot)
         health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
         self._gauges = snapshot, health
-        self.report = Report(self.report.title, snapshot, pipeline.join_stats())
+        self.report = replace(self.report, snapshot=snapshot, join=pipeline.join_stats())
         self.not_ready = not_ready
         now, cost_s = time.monotonic(), time.thread_time() - start_s
-        earned_s = (now - self._published_at) * _UNASKED_SHARE
-        self._credit_s = min(max(self._credit_s + earned_s - cost_s, -_LATEST_S), _SAVED_UP_S)
+        share = _WATCHED_SHARE if now - self._watched_at < _WATCHED_S else _UNASKED_SHARE
+        earned_s = (now - self._published_at) * share
+        self._credit_s = min(
+            max(self._credit_s + earned_s - cost_s, -self._whole_cost_s), _SAVED_UP_S
+        )
         self._published_at = now
         if not segments:
             self._cost_s = cost_s

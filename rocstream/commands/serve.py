@@ -16,13 +16,16 @@ from rocstream.commands.publishing import Publisher
 from rocstream.commands.references import load_reference
 from rocstream.commands.resets import Resets
 from rocstream.commands.running import Running
+from rocstream.commands.sending import how_to_send
 from rocstream.errors import UserError
 from rocstream.logs import log
 from rocstream.outputs.exposition import CONTENT_TYPE
 from rocstream.outputs.page import LivePage
+from rocstream.outputs.report import Report
 from rocstream.pipeline.checkpoints import Checkpoints
 from rocstream.pipeline.source import Source
 from rocstream.pipeline.store import Store, explained
+from rocstream.snapshot import Snapshot
 from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
 
@@ -57,8 +60,10 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
         checkpoints = Checkpoints(store, pipeline, SettingChanges(settings, reference, directory))
         checkpoints.restore()
         checkpoints.save()
-        publisher, resets = Publisher(pipeline, checkpoints, "rocstream serve"), Resets()
-        _add_routes(server, publisher, LivePage(note), running)
+        blank = Report("rocstream serve", Snapshot(), model_field=settings.model)
+        publisher, resets = Publisher(pipeline, checkpoints, blank), Resets()
+        page = LivePage(note, how_to_send(settings, needs_token=bool(token)))
+        _add_routes(server, publisher, page, running)
         server.posts["/reference/reset"] = resets.route
         stack.enter_context(server)
         log.info("the live page is at %s/ and the gauges at %s/metrics", server.url, server.url)
@@ -108,7 +113,7 @@ def _state_dir(settings: Settings) -> Path:
 
 def _add_routes(server: Server, publisher: Publisher, page: LivePage, running: Running) -> None:
     def show(request: Request) -> Reply:
-        resource = page.get(request.path, request.query, publisher.report.snapshot)
+        resource = page.get(request.path, request.query, publisher.watched_report())
         return Reply(resource.body, resource.content_type, headers=resource.headers)
 
     server.gets |= {

@@ -160,6 +160,7 @@ class Clock:
         lower, upper = blocks[:, _BLOCK_EVENTS // 4], blocks[:, 3 * _BLOCK_EVENTS // 4]
         if not self._quartiles:
             self._begin(float(lower[0]), float(upper[0]))
+            self._count("behind", blocks[0] < self.first_times[0])
         quartiles = np.concatenate([self._quartiles, upper])
         spreads = np.concatenate([self._spreads, upper - lower])
         self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
@@ -217,6 +218,9 @@ class Clock:
         """
         if quiet_s >= _QUIET_S and len(self._ahead):
             self.trust(self.now if quiet_s == math.inf else min(self._likely(), self.now))
+        if quiet_s == math.inf:
+            self._count("ahead", self._run > self.trusted)
+            self._run = _NO_TIMES
         dense = self._spreads and self._spreads[-1] < _APART_S / 4
         in_burst = dense and self.trusted <= self._burst_limit
         if quiet_s >= _BURST_OVER_S and in_burst and self._events > self._closed_events:

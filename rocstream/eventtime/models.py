@@ -30,6 +30,11 @@ class ModelTime:
         self._aside: Batch | None = None
         self._heard_at = time.monotonic()
 
+    @property
+    def dated(self) -> bool:
+        """Whether any of its events has had a stamp."""
+        return self._stamps.now > -math.inf
+
     def see(self, batch: Batch, arrival_s: float) -> None:
         """Move the ends of the time windows."""
         assert batch.time is not None

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocstream.batch import Batch, by_name
-from rocstream.drift.results import Kind
+from rocstream.batch import Batch, Role, Rows, by_name
+from rocstream.drift.results import FeedTrouble, Kind
 from rocstream.logs import log
 from rocstream.monitor.budgets import Budgets
 from rocstream.monitor.contests import Contests
@@ -90,7 +90,7 @@ class Engine:
         model = self._model(key.model, events if segment == WHOLE else 0)
         if model and (segment == WHOLE or self._admit(model, segment, events)):
             model.add_bins(segment, column, time_s, stamp, bins)
-            model.heard_at = self._now = max(self._now, time_s)
+            model.heard_at = model.served_at = self._now = max(self._now, time_s)
 
     def name_scores(self, columns: tuple[str, ...]) -> None:
         """From now on the rows of `Batch.scores` are these models'."""
@@ -100,6 +100,14 @@ class Engine:
     def withhold(self, kinds: frozenset[Kind]) -> None:
         """Report none of these kinds of drift, which the way that events arrive would set off."""
         self._withheld = kinds
+
+    def note_feed(self, trouble: FeedTrouble) -> None:
+        """A fault in the feed of labels begins, changes or ends. It concerns the serving models."""
+        served_at = max((model.served_at for model in self._models.values()), default=-math.inf)
+        for model in self._models.values():
+            serving = model.served_at >= min(served_at, trouble.began_time or -math.inf)
+            if serving or trouble.end_time is not None:
+                model.note_feed(trouble)
 
     def advance(self, watermark: float) -> None:
         """Every stream has passed this event time."""
@@ -120,9 +128,9 @@ class Engine:
         trusted = max((it.time.scored.trusted for it in self._models.values()), default=-math.inf)
         for model in list(self._models.values()):
             model.catch_up(partial(self._admit, model), finished)
-            silent_s = max(trusted - model.heard_at, 0.0) if trusted > -math.inf else 0.0
+            silent_s = max(trusted - model.served_at, 0.0) if trusted > -math.inf else 0.0
             model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
-            model.free_idle_windows(everywhere=silent_s > self._settings.expiry_s)
+            model.free_idle_windows(everywhere=trusted - model.heard_at > self._settings.expiry_s)
         self._budgets.fit(
             self._added, (it for model in self._models.values() for it in model.series())
         )
@@ -133,14 +141,14 @@ class Engine:
             return
         batch, self._waiting = Batch.concatenate(self._waiting), []
         assert batch.time is not None
-        arrival_s, last_rows = time.time(), {}
+        arrival_s, rows_of = time.time(), {}
         for named, rows in by_name(batch.model):
             columns = {}
             for column, name in enumerate(self._layout.models(named)):
                 part, chosen = self._layout.of_column(batch, column, rows)
                 if len(part) and (model := self._model(name, len(part))):
                     model.add(part, arrival_s)
-                    last_rows[name] = -1 if isinstance(chosen, slice) else int(chosen[-1])
+                    rows_of[name] = chosen
                     # Before its next clock reading, the model must not look idle.
                     model.heard_at = math.inf
                     if self._layout.columns[column]:
@@ -148,12 +156,21 @@ class Engine:
             if len(columns) > 1 and self._settings.paired:
                 trusted = min(self._models[name].trusted.labelled for name in columns)
                 self._contests.add(batch, rows, columns, trusted)
+        self._note_heard(batch, rows_of)
+
+    def _note_heard(self, batch: Batch, rows_of: dict[str, Rows]) -> None:
+        """Tell each model where the foremost clock stood at its last rows of this batch."""
+        assert batch.time is not None
         before = self._now
         self._now = max((model.now.scored for model in self._models.values()), default=before)
-        newest = np.maximum.accumulate(batch.time) if len(last_rows) > 1 else [self._now]
-        for name, row in last_rows.items():
-            reached = newest[row if len(last_rows) > 1 else 0]
-            self._models[name].heard_at = min(max(before, float(reached)), self._now)
+        newest = np.maximum.accumulate(batch.time)
+        for name, rows in rows_of.items():
+            model, reached = self._models[name], newest[rows]
+            model.heard_at = min(max(before, float(reached[-1])), self._now)
+            if batch.role is not None:
+                reached = reached[batch.role[rows] == Role.EVENT]
+            if len(reached):
+                model.served_at = min(max(before, float(reached[-1])), self._now)
 
     def _model(self, name: str, events: int) -> Model | None:
         """None if there is no room for it."""

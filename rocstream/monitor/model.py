@@ -9,7 +9,7 @@ import numpy as np
 
 from rocstream.arrays import Bools, Floats
 from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
-from rocstream.drift.results import Incident, Kind
+from rocstream.drift.results import FeedTrouble, Incident, Kind
 from rocstream.eventtime.models import ModelTime
 from rocstream.monitor.alarms import Alarms
 from rocstream.monitor.budgets import Budgets
@@ -31,17 +31,17 @@ class _Uses(NamedTuple):
     scored: Bools | None
     corrections: Bools | None = None
     withdrawals: Bools | None = None
-    """For these two, None stands for no row."""
+    matured: Bools | None = None
+    """For these three, None stands for no row."""
 
     @classmethod
     def of(cls, batch: Batch) -> "_Uses":
         labelled, role = batch.label > NO_LABEL, batch.role
         if role is None:
             return cls(None if labelled.all() else labelled, None)
-        amended = (
-            (role == Role.CORRECTION, role == Role.WITHDRAWAL) if role.max() > Role.PAIR else ()
-        )
-        return cls(labelled & (role <= Role.PAIR), role == Role.EVENT, *amended)
+        rare = (Role.CORRECTION, Role.WITHDRAWAL, Role.MATURED) if role.max() > Role.PAIR else ()
+        masks = (role == it for it in rare)
+        return cls(labelled & (role <= Role.PAIR), role == Role.EVENT, *masks)
 
 
 class Model:
@@ -58,6 +58,8 @@ class Model:
         self.time = ModelTime()
         self.heard_at = -math.inf
         """Where the foremost model's clock stood at this one's last event."""
+        self.served_at = -math.inf
+        """The same for its last prediction, since labels go on coming after it has stopped."""
         self._settings, self._reference, self._budgets = settings, reference, budgets
         # Each segment has a series for each class, or a single one.
         self._series: dict[Segment, list[Series]] = {}
@@ -98,7 +100,11 @@ class Model:
         return segment != WHOLE and last_time < now - self._settings.expiry_s
 
     def add(self, batch: Batch, arrival_s: float) -> None:
-        self.time.see(batch, arrival_s)
+        news = batch
+        if batch.role is not None and batch.role.max() > Role.CORRECTION:
+            news = batch.take(batch.role <= Role.CORRECTION)  # the rest bear old times
+        if len(news):
+            self.time.see(news, arrival_s)
         self._count(batch, _Uses.of(batch), WHOLE, slice(None))
         self._waiting.append(replace(batch, row=np.arange(self._rows, self._rows + len(batch))))
         self._rows += len(batch)
@@ -140,16 +146,22 @@ class Model:
             y_true = label == (column if self._settings.classes else 1)
             yield series, Events(y_true, batch.scores[column][rows], weight)
 
+    def _newest(self, times: Floats) -> float:
+        """The newest of these times that is no stray."""
+        newest = float(times.max(initial=-np.inf))
+        if newest <= self.time.scored.trusted:
+            return newest
+        return float(times.max(where=times <= self.time.scored.now, initial=-np.inf))
+
     def _count(self, batch: Batch, uses: _Uses, segment: Segment, rows: Rows) -> None:
         """Add events to a segment's windows."""
         assert batch.time is not None
         self._freed.discard(segment)
         trusted, times = self.trusted, batch.time[rows]
-        last_time = float(times.max())
-        if last_time > trusted.scored:
-            last_time = float(times.max(where=times <= self.now.scored, initial=-np.inf))
+        newest = self._newest(times)
+        newest_scored = newest if uses.scored is None else self._newest(times[uses.scored[rows]])
         for series in self._series[segment]:
-            series.touch(last_time=last_time)
+            series.touch(last_time=newest, last_scored_time=newest_scored)
         chosen = _only(rows, uses.labelled)
         times = times if chosen is rows else batch.time[chosen]
         for series, events in self._each_series(batch, segment, chosen):
@@ -193,6 +205,19 @@ class Model:
                             predicted=None if batch.predicted is None else batch.predicted[chosen],
                             serials=batch.row[chosen] if stamps is None else None,
                         )
+        if uses.matured is not None and self._alarms and batch.predicted is not None:
+            for chosen, stamps in _by_dating(batch.stamp, _only(rows, uses.matured)):
+                for series, events in self._each_series(batch, segment, chosen):
+                    self._alarms.add(
+                        series.key,
+                        events,
+                        stamps,
+                        labelled=True,
+                        scored=False,
+                        predicted=batch.predicted[chosen],
+                        serials=batch.row[chosen] if stamps is None else None,
+                        matured=True,
+                    )
         if uses.corrections is None or not self._settings.history:
             return
         for mask, amend in ((uses.corrections, History.add), (uses.withdrawals, History.take_back)):
@@ -237,10 +262,14 @@ class Model:
     def results(self, chosen: list[Segment]) -> list[SeriesResult]:
         now, alarms = self.now, self._alarms
         return [
-            series.result(now, alarms.status(series.key) if alarms else None)
+            series.result(now, self.time.dated, alarms.status(series.key) if alarms else None)
             for segment in chosen
             for series in self._series[segment]
         ]
+
+    def note_feed(self, trouble: FeedTrouble) -> None:
+        if self._alarms:
+            self._alarms.note(trouble)
 
     def incidents(self) -> tuple[Incident, ...]:
         return self._alarms.incidents() if self._alarms else ()
@@ -252,14 +281,16 @@ class Model:
     def state(self) -> dict[str, Any]:
         """After `catch_up`, a tree of the records that are not a series' own."""
         return {
-            "time": pack("model time", (self.heard_at, self._rows, self.time.state())),
+            "time": pack(
+                "model time", (self.heard_at, self.served_at, self._rows, self.time.state())
+            ),
             # A run with drift turned off passes on what earlier runs have learned.
             "alarms": self._alarms.state() if self._alarms else self._unused_alarms,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         def restore_time(saved: list[Any]) -> None:
-            self.heard_at, self._rows, time = saved
+            self.heard_at, self.served_at, self._rows, time = saved
             self.time.restore(time)
 
         unpack("model time", state["time"], restore_time)

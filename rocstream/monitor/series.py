@@ -29,6 +29,8 @@ class Series:
     ) -> None:
         self.key, self._budget = key, budget
         self.first_time, self.last_time = math.inf, -math.inf
+        self.last_scored_time = -math.inf
+        """Unlike `last_time`, a label that comes after its prediction does not move it."""
         self.history = History(OF_MODEL if key.segment is None else OF_SEGMENT)
         self._settings = settings
         self._estimator = None
@@ -55,20 +57,26 @@ class Series:
         for windows in filter(None, (self.labelled, self.predictions)):
             windows.shrink(budget)
 
-    def touch(self, first_time: float = math.inf, last_time: float = -math.inf) -> None:
+    def touch(
+        self,
+        first_time: float = math.inf,
+        last_time: float = -math.inf,
+        last_scored_time: float = -math.inf,
+    ) -> None:
         self.first_time = min(self.first_time, first_time)
         self.last_time = max(self.last_time, last_time)
+        self.last_scored_time = max(self.last_scored_time, last_scored_time)
         self._result = self._state = None
 
     def add_bins(self, time: float, stamp: float, bins: Bins, trusted: WindowEnds) -> None:
         """Add labelled events of one second, already counted."""
-        self.touch(stamp, time)
+        self.touch(stamp, time, time)
         self.labelled.add_bins(time, bins, trusted.labelled)
         if self.predictions:
             self.predictions.add_bins(time, bins, trusted.scored)
         self.history.add_bins(stamp, bins)
 
-    def result(self, now: WindowEnds, drift: DriftStatus | None) -> SeriesResult:
+    def result(self, now: WindowEnds, dated: bool, drift: DriftStatus | None) -> SeriesResult:
         """The same object for as long as nothing in it changes."""
         held = self._result.windows if self._result else {}
         windows = {
@@ -79,10 +87,10 @@ class Series:
             self._result = SeriesResult(
                 self.key,
                 windows,
-                min(self.last_time, now.scored),
+                min(self.last_scored_time, now.scored),
                 drift,
                 self.history.periods(),
-                self.history.timed,
+                self.history.timed or (dated and self.history.is_young),
                 min(self.first_time, self.last_time),
             )
         return self._result
@@ -100,7 +108,9 @@ class Series:
         """A tree of records. The same object for as long as nothing changes."""
         if self._state is None:
             self._state = {
-                "times": pack("series times", (self.first_time, self.last_time)),
+                "times": pack(
+                    "series times", (self.first_time, self.last_time, self.last_scored_time)
+                ),
                 "labelled": self.labelled.state(),
                 "predictions": self.predictions.state() if self.predictions else {},
                 "history": self.history.state(),
@@ -108,7 +118,8 @@ class Series:
         return self._state
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.first_time, self.last_time = unpack("series times", state["times"], tuple)
+        times = unpack("series times", state["times"], list)
+        self.first_time, self.last_time, self.last_scored_time = times
         self.labelled.restore(state.get("labelled", {}))
         if self.predictions:
             self.predictions.restore(state.get("predictions", {}))

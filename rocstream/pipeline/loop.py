@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rocstream.batch import Batch
+from rocstream.drift.results import FeedTrouble
 from rocstream.errors import UserError
 from rocstream.eventtime.streams import Standing, Timekeeper
 from rocstream.metrics import Sample
@@ -19,7 +20,7 @@ from rocstream.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from rocstream.join import JoinStats
-    from rocstream.pipeline.joining import Joining
+    from rocstream.pipeline.joining import Joining, Outcome
 
 
 class Acceptance(NamedTuple):
@@ -105,14 +106,30 @@ class Pipeline:
                 watcher(batch)
             self._engine.add(self._timekeeper.for_windows(batch))
 
+    def _pass_on(self, outcome: "Outcome") -> None:
+        """Drift is first brought up to the moment of any news, so that batches do not matter."""
+        if isinstance(outcome, Batch):
+            self._add(outcome)
+        elif isinstance(outcome, FeedTrouble):
+            self._catch_up_to(outcome.end_time or outcome.alarm_time)
+            self._engine.note_feed(outcome)
+        else:
+            self._catch_up_to(outcome.time_s)
+            self._engine.withhold(outcome.kinds)
+
+    def _catch_up_to(self, time_s: float | None) -> None:
+        if time_s is not None and not self._timekeeper.undated:
+            self._engine.advance(time_s)
+        self._engine.catch_up()
+
     def advance(self, standings: Sequence[Standing] | None = None, finished: bool = False) -> None:
         """Move on to the time that the streams have passed. By default they are the sources'."""
         if standings is None:
             standings = [standing for source in self.sources for standing in source.standings()]
         watermark = self._timekeeper.watermark(standings, finished)
         if self.joining:
-            for part in self.joining.advance(watermark):
-                self._add(part)
+            for outcome in self.joining.advance(watermark):
+                self._pass_on(outcome)
             self._engine.withhold(self.joining.withheld)
         if not self._timekeeper.undated:
             self._engine.advance(watermark)
@@ -126,8 +143,8 @@ class Pipeline:
             raise UserError(f"no {side} is usable; {cause}")
         self.advance(finished=True)
         if self.joining:
-            for part in self.joining.finish():
-                self._add(part)
+            for outcome in self.joining.finish():
+                self._pass_on(outcome)
             if self.joining.has_no_deadlines:
                 # What is left is dated as it was, behind all that has passed.
                 self._engine.rewind()

@@ -23,7 +23,8 @@ class RejectionLog:
         """`where` says in the source's terms which event a row is."""
         for row, reason, message in {it.reason: it for it in reversed(rejections)}.values():
             if self._throttle.allows(reason):
-                log.warning("rejected %s (%s): %s", where(row), reason, message)
+                verb = "kept" if "the event still counts" in message else "skipped"
+                log.warning("%s %s (%s): %s", verb, where(row), reason, message)
         if rejections and self.first is None:
             self.first = f"{where(rejections[0].row)}: {rejections[0].message}"
         for row, reason, message in rejections[:3]:

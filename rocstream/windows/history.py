@@ -116,8 +116,13 @@ class History:
                 rows[place][2] = bins.state()
         self._record, self._pieces = pack("periods", rows), []
 
+    @property
+    def is_young(self) -> bool:
+        """Whether it can still change from counting events to event time."""
+        return self._events < _YOUNG_EVENTS and self._record == _EMPTY
+
     def _go_by_time(self, time: float) -> None:
-        if not self.timed and self._events < _YOUNG_EVENTS and self._record == _EMPTY:
+        if not self.timed and self.is_young:
             self.timed = True
             self._pieces = [(events, np.full(events.size, time)) for events, _ in self._pieces]
 

@@ -38,7 +38,7 @@ def test_one_stray_time_in_a_file_rules_nothing(row, shift, tmp_path):
     [start] = [it["start_time"] for it in series["drift"] if it["kind"] == "roc_auc"]
     assert "2024-05-01T12:06" < start < "2024-05-01T12:07"
     assert not found["sorted_by_time"]
-    assert sum(found["misdated"].values()) == 1 or (row, shift) == (59_999, DAY)
+    assert sum(found["misdated"].values()) == 1
 
 
 def test_a_time_window_outlives_strays_and_follows_a_real_jump():

@@ -37,12 +37,12 @@ def tree_2(tree: Tree, read: Read, write: Write) -> Tree:
         first_time = last_time
         if "timeline" in old:
             series[name]["history"], first_time = _history(read("timeline", old["timeline"]), write)
-        series[name]["times"] = write("series times", [first_time, last_time])
+        series[name]["times"] = write("series times", [first_time, last_time, last_time])
         places[model, segment] = [model, None, segment, totals["added"] // len(totals["series"])]
         if json.dumps(model) not in models:
             time = _model_time(totals, last_time, _now(*clock))
             models[json.dumps(model)] = {
-                "time": write("model time", [heard_at, totals["added"], time]),
+                "time": write("model time", [heard_at, heard_at, totals["added"], time]),
                 "alarms": {"series": {}},
             }
         if "drift" in old:
