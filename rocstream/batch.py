@@ -199,6 +199,8 @@ class Decoded(NamedTuple):
 
     @staticmethod
     def concatenate(parts: Sequence["Decoded"]) -> "Decoded":
+        if len(parts) == 1:
+            return parts[0]
         starts = [0, *accumulate(part.read for part in parts)]
         moved = [*map(Decoded.shifted, parts, starts)]
         rejections = [rejection for part in moved for rejection in part.rejections]
