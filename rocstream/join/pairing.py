@@ -26,8 +26,8 @@ UNSEEN = 5
 SEALED = 6
 """A prediction that has gone out with a label that is not remembered, and so cannot change."""
 
-_Labelled = list[tuple[Records, Records]]
-"""Predictions beside their labels, in parts."""
+_Labelled = list[tuple[Records, Ints, Records]]
+"""In each part: predictions, places among them, and a label for each place."""
 
 
 class Joined(NamedTuple):
@@ -192,7 +192,7 @@ class Pairing:
 
         def give(parts: _Labelled, chosen: Candidates) -> None:
             if len(chosen.places):
-                parts.append((predictions.take(chosen.places), chosen.labels))
+                parts.append((predictions, chosen.places, chosen.labels))
 
         give(self._pairs, first)
         if found.contested:
@@ -227,12 +227,18 @@ class Pairing:
         """In the order in which single rows would have completed them."""
         if not parts:
             return self._remembered.nothing
-        predictions, labels = map(chain, zip(*parts, strict=True))
-        completed = np.maximum(predictions["order"], labels["order"])
-        order = completed.argsort()
-        if len(run_starts(completed[order])) < len(order):
-            order = np.lexsort((predictions["order"], completed))
-        return self._remembered.to_pairs(predictions.take(order), labels.take(order))
+        predictions, places, labels = parts[0]
+        if len(parts) > 1:
+            predictions = chain([some.take(at) for some, at, _ in parts])
+            places, labels = np.arange(len(predictions)), chain([part[2] for part in parts])
+        predicted = predictions["order"][places]
+        completed = np.maximum(predicted, labels["order"])
+        # Sorting values is several times faster than sorting places, so a place rides in each.
+        keys = np.sort((completed - completed.min()) << 32 | np.arange(len(completed)))
+        order = keys & (2**32 - 1)
+        if len(run_starts(keys >> 32)) < len(order):
+            order = np.lexsort((predicted, completed))
+        return self._remembered.to_pairs(predictions.take(places[order]), labels.take(order))
 
 
 def _only(records: Records, wanted: Bools) -> Records:

@@ -187,7 +187,7 @@ class LabelFeed:
         course.reviewed, course.pairs_reviewed = now, course.pairs
         # Reviews thin out with age, and through a long gap in the events.
         longest = max(DAY, (now - course.last_event) // 4)
-        course.next_review = now + min(max((now - course.first_event) // 32, 1), longest)
+        course.next_review = now + min(max((now - course.first_event) // 16, 1), longest)
 
     def _review_limits(self) -> None:
         course, delays = self._course, self._demand.delays

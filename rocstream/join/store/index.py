@@ -1,11 +1,11 @@
-"""Finding rows by id, in little over eight bytes of memory for each row."""
+"""Finding rows by id, in nine or ten bytes of memory for each row."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from rocstream.arrays import Bools, Ints, Keys
+from rocstream.arrays import Bools, Ints, Keys, run_starts
 from rocstream.join.store.nearness import ranges
 
 _ROW = np.uint64(2**32 - 1)
@@ -17,6 +17,8 @@ _TIER_RATIO = 8
 _SHORTEST_RUN = 4096
 _FEW_SEARCHES = 256
 _PIECE_ENTRIES = 65_536
+_BITS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+_PATTERNS = np.bitwise_or.outer(_BITS, _BITS).ravel()
 
 
 class Index:
@@ -32,6 +34,7 @@ class Index:
 
     def __init__(self) -> None:
         self._runs: list[_Run] = []
+        self._sieve = _Sieve(0)
 
     def __len__(self) -> int:
         return sum(len(run.entries) for run in self._runs)
@@ -39,7 +42,10 @@ class Index:
     def add(self, ids: Keys, rows: Ints) -> None:
         if not len(ids):
             return
-        runs, entries = self._runs, _entries(ids, rows)
+        runs, entries = self._runs, _entries(ids * _GOLDEN, rows)
+        if len(self) + len(entries) > self._sieve.capacity:
+            self._renew_sieve(len(self) + len(entries))
+        self._sieve.add(entries)
         while runs and len(runs[-1].entries) < max(_TIER_RATIO * len(entries), _SHORTEST_RUN):
             # In place, so that the longest run never exists twice.
             newer, entries = entries, runs.pop().entries
@@ -51,10 +57,12 @@ class Index:
     def find(self, ids: Keys, most: float = math.inf) -> tuple[Ints, Ints] | None:
         """Places in `ids`, each beside a row that may hold that id. None if over `most` do."""
         places, rows, count = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)], 0
+        hashes = ids * _GOLDEN
+        possible = self._sieve.may_hold(hashes).nonzero()[0]
         # In sorted order, one search warms the processor's cache for the next.
-        wanted = _entries(ids, np.arange(len(ids)))
+        wanted = _entries(hashes.take(possible), possible)
         hashes = wanted & _HASH
-        for run in self._runs:
+        for run in self._runs if len(wanted) else ():
             entries, at = run.entries, run.search(hashes)
             hits = ((entries.take(at, mode="clip") ^ wanted) <= _ROW).nonzero()[0]
             if not len(hits):
@@ -85,6 +93,41 @@ class Index:
                 size += len(piece)
             entries.resize(size, refcheck=False)
         self._runs = [_Run(run.entries) for run in self._runs if len(run.entries)]
+        self._renew_sieve(len(self))
+
+    def _renew_sieve(self, size: int) -> None:
+        self._sieve = _Sieve(size)
+        for run in self._runs:
+            for start in range(0, len(run.entries), _PIECE_ENTRIES):
+                self._sieve.add(run.entries[start : start + _PIECE_ENTRIES])
+
+
+class _Sieve:
+    """A Bloom filter that sets two bits of one word for each hash.
+
+    Most ids that are looked up are new. It turns away over 90% of those with one read each.
+    """
+
+    def __init__(self, size: int) -> None:
+        bits = max(size // 8, 512).bit_length()
+        self._words = np.zeros(2**bits, np.uint64)
+        self._shift = np.uint64(64 - bits)
+        self.capacity = 8 * len(self._words)
+
+    def add(self, entries: Keys) -> None:
+        """They must be in order."""
+        words, masks = self._locate(entries)
+        starts = run_starts(words)
+        self._words[words[starts]] |= np.bitwise_or.reduceat(masks, starts)
+
+    def may_hold(self, hashes: Keys) -> Bools:
+        words, masks = self._locate(hashes)
+        held: Bools = self._words.take(words) & masks == masks
+        return held
+
+    def _locate(self, hashes: Keys) -> tuple[Ints, Keys]:
+        patterns = (hashes >> np.uint64(32)).view(np.int64) & (len(_PATTERNS) - 1)
+        return (hashes >> self._shift).view(np.int64), _PATTERNS.take(patterns)
 
 
 class _Run:
@@ -92,12 +135,12 @@ class _Run:
         self.entries = entries
         self._starts: Ints | None = None
         """For each value of the top bits, where its entries begin."""
-        self._shift = np.uint64(64 - max(1, len(entries).bit_length() - 6))
+        self._shift = np.uint64(64 - max(1, len(entries).bit_length() - 5))
         self._steps = 0
 
     def search(self, hashes: Keys) -> Ints:
         """Like `searchsorted`, but all searches step together, so their cache misses overlap."""
-        if len(hashes) < _FEW_SEARCHES or len(self.entries) < 32 * len(hashes):
+        if len(hashes) < _FEW_SEARCHES:
             return self.entries.searchsorted(hashes)
         if self._starts is None:
             tops = np.arange(2 ** (64 - int(self._shift)), dtype=np.uint64) << self._shift
@@ -109,9 +152,8 @@ class _Run:
         return at
 
 
-def _entries(ids: Keys, rows: Ints) -> Keys:
-    entries = ids * _GOLDEN
-    entries &= _HASH
+def _entries(hashes: Keys, rows: Ints) -> Keys:
+    entries = hashes & _HASH
     entries |= rows.view(np.uint64)
     entries.sort()
     return entries

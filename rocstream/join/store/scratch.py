@@ -14,12 +14,13 @@ from rocstream.join.store.pages import PAGES_IN_A_SCAN, Records, page_layout
 
 _REGION_BYTES = 32 << 20
 _MAPPED_REGIONS = 10
+_MANY_READS = 256
 
 
 class ScratchPages:
     """As `Pages`, with no checksums and no transactions. The system's file cache serves reads.
 
-    The first regions of the file stay mapped once they are read, and that bounds the memory used.
+    The first regions of the file stay mapped once they are much read, and that bounds the memory used.
     """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
@@ -58,7 +59,7 @@ class ScratchPages:
         for region in np.flatnonzero(np.diff(edges)).tolist():
             part = slice(edges[region], edges[region + 1])
             places = rows[part] - region * self._region_rows
-            self._region(region).take(places, out=records[part], mode="clip")
+            self._region(region, len(places)).take(places, out=records[part], mode="clip")
         return records
 
     def scan(self, pages: Ints) -> Iterator[tuple[Ints, Records]]:
@@ -71,11 +72,11 @@ class ScratchPages:
     def delete(self, pages: list[int]) -> None:
         """Their place in the file is the first to be used again, so there is nothing to do."""
 
-    def _region(self, region: int) -> Records:
+    def _region(self, region: int, reads: int) -> Records:
         if region in self._mapped:
             return self._mapped[region]
         offset = region * self._region_rows * self.dtype.itemsize
         records = np.asarray(np.memmap(self._file, self.dtype, "r", offset, self._region_rows))
-        if region < _MAPPED_REGIONS:
+        if reads >= _MANY_READS and region < _MAPPED_REGIONS:
             self._mapped[region] = records
         return records
