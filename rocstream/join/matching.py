@@ -91,8 +91,12 @@ class LabelJoin:
         self._remembered = Remembered(db, self._progress, max_bytes, durable)
         self._feed = LabelFeed(wait_s, self._progress.feed or {})
 
-    def take(self, batch: Batch) -> Joined:
-        """Take in predictions, labels, and events that are both."""
+    def take(self, batch: Batch, any_order: bool = False) -> Joined:
+        """Take in predictions, labels, and events that are both.
+
+        With `any_order`, a row that is late in its stream still waits from its own time, as long
+        as the watermark allows. What comes of it goes out with its stamp all the same.
+        """
         if not len(batch):
             return Joined(*[self._remembered.nothing] * 4)
         if batch.id is None:
@@ -101,7 +105,7 @@ class LabelJoin:
             raise ValueError("unlabelled predictions can be negatives only where labels are binary")
         self._progress.stamped |= batch.stamp is not None
         parts = self._remembered, self._progress, self._feed
-        return Pairing(*parts, self._wait_s, self._negative).take(batch)
+        return Pairing(*parts, self._wait_s, self._negative).take(batch, any_order)
 
     def advance(self, watermark_s: float) -> Iterator[Step]:
         """Move event time on, and give in order what that brings. Read it to the end."""

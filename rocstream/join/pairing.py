@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Bools, Ints, run_starts
+from rocstream.arrays import Bools, Floats, Ints, run_starts
 from rocstream.batch import NO_LABEL, UNKNOWN_LABEL, Batch
 from rocstream.join.choosing import Candidates
 from rocstream.join.feed import LabelFeed
@@ -54,12 +54,17 @@ class Pairing:
     ) -> None:
         self._remembered, self._progress, self._feed = remembered, progress, feed
         self._wait_s, self._negative = wait_s, negative
+        self._stamps: Floats | None = None
+        """The batch's stamps, if its rows wait from other times than those."""
         self._pairs: _Labelled = []
         self._corrected: _Labelled = []
         self._withdrawn: _Labelled = []
 
-    def take(self, batch: Batch) -> Joined:
+    def take(self, batch: Batch, any_order: bool) -> Joined:
         remembered, progress = self._remembered, self._progress
+        if any_order and batch.stamp is not None and batch.time is not None:
+            self._stamps = batch.stamp
+            batch = replace(batch, stamp=np.minimum(batch.stamp, batch.time))
         has_score = np.asarray(~np.isnan(batch.scores).all(axis=0))
         has_label = batch.label != NO_LABEL
         scored, labelled = has_score.nonzero()[0], has_label.nonzero()[0]
@@ -91,10 +96,21 @@ class Pairing:
                 fresh = ~repeats.repeated
                 first_seen, predictions = first_seen.take(fresh), predictions.compress(fresh)
             first_seen = self._add_predictions(first_seen, predictions)
+            first_seen = self._restamped(first_seen, predictions["order"])
         else:
             first_seen = remembered.nothing
+        pairs = self._restamped(*self._out(self._pairs))
         progress.rows_read += len(batch)
-        return Joined(first_seen, *map(self._out, (self._pairs, self._corrected, self._withdrawn)))
+        return Joined(
+            first_seen, pairs, self._out(self._corrected)[0], self._out(self._withdrawn)[0]
+        )
+
+    def _restamped(self, batch: Batch, order: Ints) -> Batch:
+        """No earlier than the stamps with which these rows of the batch came."""
+        if self._stamps is None or batch.stamp is None:
+            return batch
+        came = self._stamps[order - self._progress.rows_read]
+        return replace(batch, stamp=np.fmax(batch.stamp, came))
 
     def _known(self, side: Side, records: Records) -> Records:
         """The remembered rows that are near any of these, each once and in the order read."""
@@ -223,10 +239,10 @@ class Pairing:
         leads_s = predictions["stamp"][found.places] - found.labels["stamp"]
         progress.label_lead_s = float(np.fmax.reduce(leads_s, initial=progress.label_lead_s))
 
-    def _out(self, parts: _Labelled) -> Batch:
-        """In the order in which single rows would have completed them."""
+    def _out(self, parts: _Labelled) -> tuple[Batch, Ints]:
+        """Pairs in the order in which single rows would have completed them, and those rows."""
         if not parts:
-            return self._remembered.nothing
+            return self._remembered.nothing, np.empty(0, np.int64)
         predictions, places, labels = parts[0]
         if len(parts) > 1:
             predictions = chain([some.take(at) for some, at, _ in parts])
@@ -238,7 +254,8 @@ class Pairing:
         order = keys & (2**32 - 1)
         if len(run_starts(keys >> 32)) < len(order):
             order = np.lexsort((predicted, completed))
-        return self._remembered.to_pairs(predictions.take(places[order]), labels.take(order))
+        pairs = self._remembered.to_pairs(predictions.take(places[order]), labels.take(order))
+        return pairs, completed[order]
 
 
 def _only(records: Records, wanted: Bools) -> Records:

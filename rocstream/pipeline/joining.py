@@ -76,7 +76,8 @@ class Joining:
     def take(self, batch: Batch) -> list[Batch]:
         if self._lacks_a_wait and _has_dated_predictions(batch):
             raise UserError(_WAIT_NEEDED)
-        joined = self._join.take(batch)
+        # A live sender's order means little, so a late event keeps its time while it can match.
+        joined = self._join.take(batch, any_order=not self._settings.backlog_is_known)
         return [
             joined.predictions,
             _in_role(joined.pairs, Role.PAIR),
@@ -170,5 +171,8 @@ def join_samples(stats: JoinStats) -> Iterator[Sample]:
     bounds = [repr(bound).replace("inf", "+Inf") for bound in DELAY_BUCKETS_S]
     buckets = list(zip(bounds, stats.delay_counts, strict=True))
     yield Sample("label_delay_seconds", (buckets, stats.delay_sum_s))
+    yield Sample("join_unknown_outcomes", stats.unknown_outcomes)
+    if stats.wait_needed_s is not None:
+        yield Sample("join_wait_needed_seconds", stats.wait_needed_s)
     if stats.last_label_time is not None:
         yield Sample("last_label_timestamp_seconds", stats.last_label_time)

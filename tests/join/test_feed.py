@@ -43,11 +43,14 @@ class Feed:
         self.labelled[lost & (self.rng.random(len(lost)) < share)] = np.nan
         return self
 
-    def run(self, wait_s=7 * DAY, step_s=2 * DAY, restart=False, label_lead_s=0):
+    def run(self, wait_s=7 * DAY, step_s=2 * DAY, restart=False, label_lead_s=0, strays=()):
         """The troubles as they last stood, and the matured pairs."""
         db = sqlite3.connect(":memory:")
         self.join = join = LabelJoin(db, wait_s=wait_s, max_bytes=10**9)
         troubles, matured = {}, []
+        for time in strays:
+            ids = np.array([10**12 - time])
+            join.take(self._batch(np.ones((1, 1)), np.array([NO_LABEL]), np.array([time]), ids))
         for start in np.arange(0, self.predicted[-1], step_s):
             stop = min(start + step_s, self.predicted[-1])
             rows = np.flatnonzero((self.predicted >= start) & (self.predicted < stop))
@@ -140,7 +143,7 @@ HEALTHY = [
 ]
 
 
-@pytest.mark.parametrize("per_hour", [10, 200])
+@pytest.mark.parametrize("per_hour", [10, 100])
 @pytest.mark.parametrize("labelling", HEALTHY)
 def test_a_healthy_feed_is_quiet(labelling, per_hour):
     assert labelling(Feed.of(per_hour, 30)).troubles() == []
@@ -157,7 +160,7 @@ def test_labels_for_predictions_from_before_the_start_are_no_fault():
     feed = five_days_on(Feed.of(50, 25))
     feed.labelled -= 5 * DAY
     feed.predicted -= 5 * DAY
-    assert feed.troubles() == []
+    assert feed.troubles() == feed.troubles(strays=[-MONDAY, -400 * DAY]) == []
 
 
 @pytest.mark.parametrize(
@@ -204,7 +207,7 @@ def test_ids_that_cease_to_match(wait_s):
 def test_ids_that_never_match():
     feed = at_once(Feed.of(50, 5))
     feed.label_ids += 10**9
-    (trouble,) = feed.troubles(wait_s=DAY)
+    (trouble,) = feed.troubles(wait_s=DAY, strays=[-MONDAY])
     assert trouble.kind == "labels_unmatched"
     assert 24 < hours(trouble.alarm_time) < 36
 

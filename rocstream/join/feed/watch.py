@@ -94,14 +94,16 @@ class LabelFeed:
                 return math.inf
             course.first_event = course.last_event = course.passed = course.reviewed = int(first)
             course.next_review = course.first_event + 1
-        return course.next_review * MINUTE_S
+        # There is nothing to review until there has been an event.
+        news = course.passed if course.last_event >= course.reviewed else self._ledger.first_minute
+        return max(course.next_review, news + 1, course.passed + 1) * MINUTE_S
 
     def advance(self, time_s: float, labels: Side) -> Iterator[FeedTrouble]:
         """Event time has reached this, which is no later than the next review."""
         course = self._course
         if course.first_event is not None and (minute := int(time_s // MINUTE_S)) > course.passed:
             yield from self._pass(minute)
-            if minute >= course.next_review:
+            if minute >= course.next_review and course.last_event >= course.reviewed:
                 yield from self._review(labels, waited=False)
 
     def conclude(self, labels: Side) -> Iterator[FeedTrouble]:
@@ -118,6 +120,9 @@ class LabelFeed:
             entries.only(entries.codes >> _KIND_SHIFT == kind) for kind in range(4)
         )
         if len(entries.minutes):
+            if entries.minutes[0] - course.last_event > 7 * DAY and course.pairs < _LEAST_PAIRS:
+                # What came before was no beginning, but a few stray times.
+                course.first_event, course.first_prediction = int(entries.minutes[0]), None
             course.last_event = int(entries.minutes[-1])
         if len(predictions.minutes):
             self._demand.add(predictions.minutes, predictions.counts)
@@ -185,9 +190,7 @@ class LabelFeed:
         course.never_matched = course.pairs < min(_LEAST_PAIRS, strays // _LEAST_UNMATCHED)
         yield from self._review_trouble()
         course.reviewed, course.pairs_reviewed = now, course.pairs
-        # Reviews thin out with age, and through a long gap in the events.
-        longest = max(DAY, (now - course.last_event) // 4)
-        course.next_review = now + min(max((now - course.first_event) // 16, 1), longest)
+        course.next_review = now + min(max((now - course.first_event) // 16, 1), DAY)
 
     def _review_limits(self) -> None:
         course, delays = self._course, self._demand.delays
