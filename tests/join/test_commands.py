@@ -116,7 +116,7 @@ def test_blocked_payments_are_not_negatives(report):
     assert found["join"]["unknown_outcomes"] == blocked.sum()
     assert found["series"][0]["events"] == len(seen)
     precision = precision_score(seen.truth, seen.score >= 0.5)
-    assert found["series"][0]["at_threshold"]["precision"] == pytest.approx(precision)
+    assert found["series"][0]["precision"] == pytest.approx(precision)
 
 
 def test_models_do_not_share_their_own_labels(report):
