@@ -1,23 +1,22 @@
 """Which columns of a DataFrame to read, and their Arrow batches as checked events."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType, DataType, MapType, StructType
+from pyspark.sql.types import ArrayType, DataType, MapType, StringType, StructType
 
 from rocstream.batch import Decoded
 from rocstream.decode.arrow_columns import ArrowColumn
-from rocstream.decode.checks import Checker
-from rocstream.decode.columns import RawEvents, batch_events
+from rocstream.decode.columns import batch_events
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.headers import absent_message, match_fields, wanted
-from rocstream.decode.timestamps import refuse_numbered_dates
+from rocstream.decode.headers import match_fields
+from rocstream.decode.sequences import InOrderChecker
+from rocstream.decode.tables import column_events, gathered, stored_names
 from rocstream.scores.inputs import spelling
 
 
@@ -38,35 +37,20 @@ class Reader:
     """Reads the batches of the DataFrame that `select` returned. It travels to the executors."""
 
     fields: Fields
-    """With the names as the DataFrame spells them."""
-    segment_keys: tuple[str, ...]
-    places: dict[str, tuple[int, list[str]]]
-    """For each field that is read: its column in a batch, and the keys to follow from there."""
+    """Matched to the DataFrame."""
+    heads: list[str]
+    """The dotted name of each column of a batch."""
     binary_vectors: tuple[str, ...]
     """The scores that are taken for the probabilities of two classes."""
 
     def read(self, batches: Iterable[Any]) -> Iterator[Decoded]:
         """Raises InputError if the columns cannot be read as asked."""
-        fields = self.fields
-        checker = Checker(fields, segment_keys=self.segment_keys)
-        times_in_doubt = fields.time in self.places and fields.time_format is None
-        for batch in _gathered(batches, batch_events(fields)):
-            raw = self._raw(batch)
-            if times_in_doubt:
-                refuse_numbered_dates(raw.columns[fields.time])
-                times_in_doubt = False
-            yield checker.check(raw)
-
-    def _raw(self, batch: Any) -> RawEvents:
-        raw = RawEvents(len(batch), {})
-        for name, (place, keys) in self.places.items():
-            if name in self.binary_vectors:
-                _check_two_classes(name, batch.column(place))
-            column = ArrowColumn(batch.column(place))
-            for key in keys:
-                column = column.child(key)
-            raw.columns[name] = column
-        return raw
+        checker = InOrderChecker(self.fields)
+        for batch in gathered(batches, batch_events(self.fields)):
+            columns = dict(zip(self.heads, map(ArrowColumn, batch.columns), strict=True))
+            for name in self.binary_vectors:
+                _check_two_classes(name, columns[name].array)
+            yield checker.check(column_events(columns, len(batch), self.fields, {}))
 
 
 def select(frame: DataFrame, asked: Fields, timed: bool) -> tuple[DataFrame, Reader]:
@@ -77,25 +61,20 @@ def select(frame: DataFrame, asked: Fields, timed: bool) -> tuple[DataFrame, Rea
     stored = dict(_walk(frame.schema, None, ""))
 
     def has_members(name: str) -> bool:
-        return stored[name].is_vector or isinstance(stored[name].type, ArrayType | MapType)
+        opaque = ArrayType | MapType | StringType
+        return stored[name].is_vector or isinstance(stored[name].type, opaque)
 
-    fields = match_fields(asked, [*stored], has_members)
-    heads: list[str] = []
-    places, binary_vectors = {}, []
-    for name, option in wanted(fields).items():
-        head, keys = _split(name, stored)
-        readable = head in stored and (not keys or has_members(head))
-        if option == "--time" and timed and not readable:
-            raise InputError(absent_message(name, option, stored))
-        if not readable or (option == "--time" and not timed):
-            continue
-        if stored[head].is_vector and not keys and option == "--score" and not fields.classes:
-            keys = [_positive_entry(name, fields.pos_label)]
-            binary_vectors += [name] * (fields.pos_label is None)
-        heads += [head] * (head not in heads)
-        places[name] = heads.index(head), keys
+    needed = replace(asked, optional=asked.optional - {asked.time}) if timed else asked
+    fields = match_fields(needed, [*stored], has_members)
+    spellings, binary_vectors = dict(fields.spellings), []
+    for name in () if fields.classes else fields.scores:
+        if (spelled := fields.spelled(name)) in stored and stored[spelled].is_vector:
+            spellings[name] = f"{spelled}.{_positive_entry(name, fields.pos_label)}"
+            binary_vectors += [spelled] * (fields.pos_label is None)
+    fields = replace(fields, spellings=spellings, time=fields.time if timed else "")
+    heads = stored_names(stored, fields)
     columns = [_plain(stored[head]).alias(f"field{place}") for place, head in enumerate(heads)]
-    return frame.select(columns), Reader(fields, asked.by, places, tuple(binary_vectors))
+    return frame.select(columns), Reader(fields, heads, tuple(binary_vectors))
 
 
 def _walk(struct: StructType, parent: Column | None, prefix: str) -> Iterator[tuple[str, _Stored]]:
@@ -106,13 +85,6 @@ def _walk(struct: StructType, parent: Column | None, prefix: str) -> Iterator[tu
         yield prefix + field.name, _Stored(column, field.dataType)
         if isinstance(field.dataType, StructType):
             yield from _walk(field.dataType, column, f"{prefix}{field.name}.")
-
-
-def _split(name: str, stored: dict[str, _Stored]) -> tuple[str, list[str]]:
-    """The longest start of a dotted name that is stored, and the keys after it."""
-    parts = name.split(".")
-    size = next((n for n in range(len(parts), 0, -1) if ".".join(parts[:n]) in stored), 1)
-    return ".".join(parts[:size]), parts[size:]
 
 
 def _plain(stored: _Stored) -> Column:
@@ -142,16 +114,3 @@ def _check_two_classes(name: str, vectors: Any) -> None:
                 f"the vector {name!r} is of size {size}, not 2: name its classes with --classes, "
                 f"or pick one entry, as in --score '{name}.0'"
             )
-
-
-def _gathered(batches: Iterable[Any], events: int) -> Iterator[Any]:
-    """Spark's batches are too small to repay the fixed cost of the checks."""
-    parts, size = [], 0
-    for batch in batches:
-        parts.append(batch)
-        size += len(batch)
-        if size >= events:
-            yield pa.concat_batches(parts)
-            parts, size = [], 0
-    if size:
-        yield pa.concat_batches(parts)
