@@ -8,15 +8,19 @@ import numpy as np
 
 from rocstream.arrays import scramble
 from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
-from rocstream.monitor.settings import MonitorSettings
-from rocstream.scores.comparison import compare_unpaired
+from rocstream.monitor.rivals import champions
+from rocstream.monitor.settings import WHOLE_STREAM, MonitorSettings
+from rocstream.scores.bins import merge
+from rocstream.scores.comparison import Comparison, compare_unpaired
 from rocstream.scores.inputs import Events
+from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import ComparisonResult, SeriesResult
+from rocstream.windows.history import Period
 from rocstream.windows.paired import PairedWindows
 
 
 class Contests:
-    """The champion is the configured model; else the first score of an event, or the first name."""
+    """The champion is the configured model, or else the first of a group of rivals."""
 
     def __init__(self, settings: MonitorSettings) -> None:
         self._settings = settings
@@ -25,34 +29,45 @@ class Contests:
 
     def add(self, batch: Batch, rows: Rows, models: Mapping[str, int], now: float) -> None:
         """Take in rows that may carry the scores of these models, each with its row of scores."""
-        if len(models) < 2:
-            return
         assert batch.time is not None and batch.row is not None
-        champion = min(models, key=lambda model: model != self._settings.champion)
+        # Scores may come in another order after a restart, so a reigning champion stays.
+        reigning = {champion for _, champion in self._pairs}
+        champion = min(models, key=lambda it: (it != self._settings.champion, it not in reigning))
         first = models[champion]
         usable = (batch.label[rows] != NO_LABEL) & ~np.isnan(batch.scores[first][rows])
-        if batch.role is not None:
-            usable &= batch.role[rows] <= Role.PAIR
+        # The role of a new event, with or without the join, comes before those that amend one.
+        roles = None if batch.role is None else np.maximum(batch.role[rows], Role.PAIR)
         for model, column in models.items():
-            shared = (usable & ~np.isnan(batch.scores[column][rows])).nonzero()[0]
-            if column == first or not len(shared):
-                continue
-            both = within(rows, shared)
-            weight = None if batch.weight is None else batch.weight[both]
-            own = Events(batch.label[both] == 1, batch.scores[column][both], weight)
-            rival = own._replace(y_score=batch.scores[first][both])
-            keys = scramble(batch.row[both].view(np.uint64))
-            self._pair(model, champion).add(own, rival, keys, batch.time[both], now)
+            shared = usable & ~np.isnan(batch.scores[column][rows])
+            for role in (Role.PAIR, Role.CORRECTION, Role.WITHDRAWAL)[: 1 if roles is None else 3]:
+                both = within(
+                    rows, (shared if roles is None else shared & (roles == role)).nonzero()[0]
+                )
+                if column == first or not len(times := batch.time[both]):
+                    continue
+                weight = None if batch.weight is None else batch.weight[both]
+                a = Events(batch.label[both] == 1, batch.scores[column][both], weight)
+                b = a._replace(y_score=batch.scores[first][both])
+                pair = self._pair(model, champion)
+                if role == Role.WITHDRAWAL:
+                    pair.take_back(a, b, times, now)
+                else:
+                    keys = scramble(batch.row[both].view(np.uint64))
+                    pair.add(a, b, keys, times, now, counted=role == Role.PAIR)
 
     def _pair(self, model: str, champion: str) -> PairedWindows:
         if (model, champion) not in self._pairs:
             # A pair from before the champion changed would never be fed again.
             self._pairs = {
-                own: p for own, p in self._pairs.items() if own[0] not in (model, champion)
+                names: pair
+                for names, pair in self._pairs.items()
+                if names[0] not in (model, champion)
             }
             settings = self._settings
-            pair = PairedWindows(settings.windows, settings.budget, settings.max_bins)
-            self._pairs[model, champion] = pair
+            windows = (*settings.windows, WHOLE_STREAM)  # for the verdict
+            self._pairs[model, champion] = PairedWindows(
+                windows, settings.budget, settings.max_bins
+            )
         return self._pairs[model, champion]
 
     def drop(self, model: str) -> None:
@@ -61,16 +76,14 @@ class Contests:
     def results(
         self, series: Sequence[SeriesResult], ends: Mapping[str, float]
     ) -> tuple[ComparisonResult, ...]:
+        """`series` are in the order first seen, and `ends` says where each model's windows end."""
         models = {result.key.model: result for result in series if not any(result.key[1:])}
         if len(models) < 2:
             return ()
-        overall = self._settings.champion or next(iter(models))
-        rivals = dict.fromkeys(models, overall) | dict(self._pairs.keys())
-        contests = [
-            (models[model], models[rival])
-            for model, rival in rivals.items()
-            if rival in models and model not in (rival, self._settings.champion)
-        ]
+        chosen = self._settings.champion
+        paired = {a: b for a, b in self._pairs if b in models and a != chosen}
+        rivals = champions({it: models[it] for it in models if it not in paired}, chosen) | paired
+        contests = [(models[model], models[rivals[model]]) for model in models if model in rivals]
         self._results = {
             contest: self._results.get(contest)
             or self._result(*contest, ends[contest[0].key.model])
@@ -78,15 +91,19 @@ class Contests:
         }
         return tuple(self._results.values())
 
-    def _result(self, own: SeriesResult, rival: SeriesResult, now: float) -> ComparisonResult:
-        pair = self._pairs.get((own.key.model, rival.key.model))
+    def _result(self, model: SeriesResult, champion: SeriesResult, now: float) -> ComparisonResult:
+        pair = self._pairs.get((model.key.model, champion.key.model))
         windows = {
             window.name: pair.compare(window, now)
             if pair
-            else compare_unpaired(own.windows[window.name], rival.windows[window.name])
+            else compare_unpaired(model.windows[window.name], champion.windows[window.name])
             for window in self._settings.windows
         }
-        return ComparisonResult(own.key.model, rival.key.model, windows)
+        # A window that slides makes new tests for ever, so no verdict can rest on one.
+        overall = windows.get(WHOLE_STREAM.name) or (
+            pair.compare(WHOLE_STREAM, now) if pair else _while_both_served(model, champion)
+        )
+        return ComparisonResult(model.key.model, champion.key.model, windows, overall)
 
     def state(self) -> dict[str, Any]:
         return {json.dumps(names): pair.state() for names, pair in self._pairs.items()}
@@ -94,3 +111,20 @@ class Contests:
     def restore(self, state: dict[str, Any]) -> None:
         for names, pair in state.items():
             self._pair(*json.loads(names)).restore(pair)
+
+
+def _while_both_served(model: SeriesResult, champion: SeriesResult) -> Comparison:
+    """Quality wanders, so a newcomer is not compared with the champion's earlier life.
+
+    Models that never served together are compared over all that each has seen.
+    """
+    histories: list[Sequence[Period]] = [model.timeline, champion.timeline]
+    if all(histories) and model.timed and champion.timed:
+        start = max(periods[0].start for periods in histories)
+        end = min(periods[-1].end for periods in histories)
+        if start < end:
+            histories = [
+                [it for it in past if it.end > start and it.start < end] for past in histories
+            ]
+    a, b = (FrozenScores(merge([period.bins for period in periods])) for periods in histories)
+    return compare_unpaired(a, b)

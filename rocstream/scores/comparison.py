@@ -153,7 +153,7 @@ def _bin_of(bins: Bins, scores: Floats) -> Ints:
     order = scores.argsort()  # searching in order is much the faster
     index = np.empty(len(scores), dtype=np.int64)
     index[order] = bins.score.searchsorted(scores[order], side="right") - 1
-    return index
+    return np.maximum(index, 0, out=index)
 
 
 def _comparison(

@@ -1,7 +1,11 @@
 """Windows over events that two models both scored."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from rocstream.arrays import Floats, Keys
 from rocstream.scores.bins import Budget
@@ -29,15 +33,26 @@ class PairedWindows:
             if window.span_s
         }
 
-    def add(self, a: Events, b: Events, keys: Keys, times: Floats, now: float) -> None:
-        """`keys` look random and decide which events are sampled."""
-        self._a.add(a, times, now)
-        self._b.add(b, times, now)
+    def add(
+        self, a: Events, b: Events, keys: Keys, times: Floats, now: float, counted: bool = True
+    ) -> None:
+        """As `WindowSet.add`. `keys` look random and decide which events are sampled."""
+        self._a.add(a, times, now, counted)
+        self._b.add(b, times, now, counted)
         events = PairSample.of(a, b, keys)
         for time, rows in by_pane(list(self._samples.values()), times, now):
             sample = self._sampling.merge([events.take(rows)])
             for panes in self._samples.values():
                 panes.add(time, sample, now)
+
+    def take_back(self, a: Events, b: Events, times: Floats, now: float) -> None:
+        """As `WindowSet.take_back`."""
+        self._a.take_back(a, times, now)
+        self._b.take_back(b, times, now)
+        events = PairSample.of(a, b)
+        for time, rows in by_pane(list(self._samples.values()), times, now):
+            for panes in self._samples.values():
+                panes.change(time, partial(_without, events.take(rows)), now)
 
     def compare(self, window: Window, now: float) -> Comparison:
         if window.size:
@@ -56,3 +71,14 @@ class PairedWindows:
         self._b.restore(state.get("b", {}))
         for key, panes in self._samples.items():
             panes.restore(state.get("samples", {}).get(key, {}))
+
+
+def _without(events: PairSample, sample: PairSample) -> PairSample:
+    """The sample less one row for each of these events that it has."""
+    leaving = Counter(zip(*(column.tolist() for column in events[:4]), strict=True))
+    staying = np.ones(len(sample.key), dtype=bool)
+    for row in np.isin(sample.score_a, events.score_a).nonzero()[0].tolist():
+        if leaving[event := tuple(column.item(row) for column in sample[:4])]:
+            leaving[event] -= 1
+            staying[row] = False
+    return sample.take(staying)

@@ -16,6 +16,9 @@ from rocstream.scores.bins import Bins, Budget, merge
 
 T = TypeVar("T")
 
+# Stray times make panes ahead of the window. The nearest are kept, as time may yet reach them.
+_MAX_PANES_AHEAD = 512
+
 
 class PaneContent(NamedTuple, Generic[T]):
     """How to merge, save and restore what a pane holds."""
@@ -150,6 +153,10 @@ class Panes(Generic[T]):
                 self._packed[index] = pack("pane", self._content.state(part))
         for index in [index for index in self._packed if index < live.start]:
             del self._packed[index]
+        if len(self._packed) > self._length + _MAX_PANES_AHEAD:
+            for index in sorted(self._packed)[self._length + _MAX_PANES_AHEAD :]:
+                del self._packed[index]
+            self._settled, self._merged = (range(0), []), (range(0), None)
 
 
 def by_pane(
