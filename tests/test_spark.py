@@ -13,6 +13,7 @@ from sklearn import metrics
 from benchmarks.harness import labelled_scores
 from examples import spark_history
 from rocstream import Reference, ScoreHistogram
+from rocstream import evaluation as local
 from rocstream.snapshot import SeriesKey
 from rocstream.spark import evaluate
 from tests.serving import run
@@ -78,17 +79,21 @@ def test_each_model_segment_and_month_agrees_with_scikit_learn(monthly, history)
     segments = "country=" + history.country.fillna("(none)") + ",user.tier=1"
     for row in table:
         version, column = row.model.split("/")
-        own = history[
+        part = history[
             (history.model == version)
             & (history.timestamp.dt.month == row.period.month)
             & ((segments == row.segment) | (row.segment is None))
             & (history.weight > 0)
         ]
-        y_true, y_score, weights = own.label == "fraud", own[column], {"sample_weight": own.weight}
+        y_true, y_score, weights = (
+            part.label == "fraud",
+            part[column],
+            {"sample_weight": part.weight},
+        )
         assert row.period == datetime(2024, row.period.month, 1)
         assert row[3:] == pytest.approx(
             (
-                len(own),
+                len(part),
                 metrics.roc_auc_score(y_true, y_score, **weights),
                 metrics.average_precision_score(y_true, y_score, **weights),
                 metrics.recall_score(y_true, y_score >= 0.3, **weights),
@@ -104,26 +109,26 @@ def test_a_saved_result_is_the_reference_of_each_series_of_a_report(
     saved = Reference.from_bytes((tmp_path / "reference").read_bytes()).histograms
     series = report(history_file, *OPTIONS)[0]["series"]
     assert {key: bins.events for key, bins in saved.items()} == {
-        SeriesKey(own["model"], own["segment"]): own["events"] for own in series
+        SeriesKey(part["model"], part["segment"]): part["events"] for part in series
     }
 
     # Reversed from its first event, so that only an outside reference can tell.
     history.assign(gbm=1 - history.gbm).to_parquet(tmp_path / "live.parquet")
     live, log = report(tmp_path / "live.parquet", *OPTIONS, "--reference", tmp_path / "reference")
     assert "the reference has no" not in log
-    for own in live["series"]:
-        drifted = "roc_auc" in {episode["kind"] for episode in own["drift"]}
-        assert drifted == own["model"].endswith("gbm"), own
-        assert own["estimated_roc_auc"] is not None or own["model"].endswith("linear")
+    for part in live["series"]:
+        drifted = "roc_auc" in {episode["kind"] for episode in part["drift"]}
+        assert drifted == part["model"].endswith("gbm"), part
+        assert part["estimated_roc_auc"] is not None or part["model"].endswith("linear")
 
 
 def test_a_histogram_covers_the_chosen_periods(monthly, history):
-    own = history[(history.model == "v2") & (history.timestamp.dt.month == 2)]
-    own = own[own.country == "NZ"]
+    part = history[(history.model == "v2") & (history.timestamp.dt.month == 2)]
+    part = part[part.country == "NZ"]
     found = monthly.histogram(
         "v2/gbm", "country=NZ,user.tier=1", start="2024-02-01", end=datetime(2024, 3, 1)
     )
-    expected = metrics.roc_auc_score(own.label == "fraud", own.gbm, sample_weight=own.weight)
+    expected = metrics.roc_auc_score(part.label == "fraud", part.gbm, sample_weight=part.weight)
     assert found.roc_auc() == pytest.approx(expected, abs=1e-12)
 
 
@@ -160,14 +165,14 @@ def test_many_partitions_give_the_bins_of_one_process_and_shuffle_no_rows(spark,
     found = ScoreHistogram.from_bytes(bytes(row.histogram))
     assert (row.model, result.events, result.rejected) == ("score", 300_000, {})
     for column in ("score", "positive", "negative"):
-        np.testing.assert_array_equal(*(getattr(own.bins(), column) for own in (found, expected)))
+        np.testing.assert_array_equal(*(getattr(part.bins(), column) for part in (found, expected)))
     low, high = found.roc_auc_bounds()
     assert low <= metrics.roc_auc_score(y_true, y_score) <= high
 
     spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
     ran = executions.executionsList()
     plans = [ran.apply(n).physicalPlanDescription() for n in range(before, ran.size())]
-    (plan,) = [own for own in plans if "Scan parquet" in own]
+    (plan,) = [part for part in plans if "Scan parquet" in part]
     tree = plan.partition("== Initial Plan ==")[2].partition("\n\n")[0]
     steps = re.findall(r"([A-Z][A-Za-z ]+?) +\(\d+\)", tree)
     assert steps == ["MapInArrow", "Sort", "Exchange", "MapInArrow", "Project", "Scan parquet"]
@@ -210,6 +215,33 @@ ONE_ROW = "score double, label string, weight int, at int"
 def test_refusals_name_the_cause(spark, rows, options, message):
     with pytest.raises(ValueError, match=message):
         evaluate(small(spark, rows, ONE_ROW), **options)
+
+
+def test_fields_and_versions_give_the_table_of_one_process(spark, history, tmp_path):
+    events = history.rename(columns={"model": "model_version"}).assign(shop=history.country)
+    events.loc[::9, "label"] = "refund"
+    events.to_parquet(tmp_path / "events.parquet")
+    options = {"by_each": ["country", "shop"], "by": "user.tier", "period": "month"}
+    options |= {"score": "gbm", "pos_label": "fraud", "neg_label": ["ok", "refund"]}
+    result = evaluate(spark.read.parquet(str(tmp_path)).repartition(2), **options)
+    found, expected = result.table().toArrow(), local.evaluate(events, **options).table()
+    assert found.column_names[:4] == ["model", "field", "segment", "period"]
+    assert found.to_pylist() == expected.to_pylist() and len(found) == 8 * 3
+
+    second = events[events.model_version == "v2"]
+    expected = metrics.roc_auc_score(second.label == "fraud", second.gbm)
+    assert result.histogram(segment="v2").roc_auc() == pytest.approx(expected, abs=1e-12)
+    with pytest.raises(KeyError, match="name the field"):
+        result.histogram(segment="NZ")
+    assert result.histogram(segment="NZ", field="shop").events == (events.shop == "NZ").sum()
+    assert {key.field for key in result.reference().histograms} == {None, "country", "shop"}
+
+
+def test_a_third_label_is_noticed_across_tasks(spark):
+    rows = [(0.9, "fraud"), (0.1, "legit"), (0.8, "fraud"), (0.2, "review")]
+    frame = spark.createDataFrame(spark.sparkContext.parallelize(rows, 2), ["score", "label"])
+    with pytest.raises(ValueError, match=r"'legit', 'review'.*neg_label="):
+        evaluate(frame, pos_label="fraud")
 
 
 def test_a_stream_is_refused(spark):

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import labelled_scores
 from rocstream import ScoreHistogram
 from rocstream.decode.fields import Fields
+from rocstream.monitor import periods
 from rocstream.monitor.periods import CalendarPeriod, period_starts
 from rocstream.monitor.routing import Layout
 from rocstream.scores.bins import Budget
@@ -23,8 +24,7 @@ BUDGET = Budget(16_384)
 
 
 def task(fields, names, layout, period=None):
-    places = {name: (place, []) for place, name in enumerate(names)}
-    return counting.Counting(Reader(fields, fields.by, places, ()), layout, period, BUDGET)
+    return counting.Counting(Reader(fields, names, ()), layout, period, BUDGET)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_periods_agree_with_pandas(period, code):
 @pytest.mark.parametrize(("limit", "value"), [("MAX_HELD_BINS", 5000), ("MAX_HELD_GROUPS", 7)])
 def test_a_full_task_hands_over_early_and_merges_to_the_same(monkeypatch, limit, value):
     monkeypatch.setattr(counting, limit, value)
-    monkeypatch.setattr(counting, "WAITING_SCORES", 1)
+    monkeypatch.setattr(periods, "WAITING_SCORES", 1)
     monkeypatch.setattr(rows, "_BATCH_BYTES", 10_000)
     monkeypatch.setattr(rows, "_MERGE_PARTS", 2)
     y_true, y_score = labelled_scores(300_000)
@@ -60,13 +60,15 @@ def test_a_full_task_hands_over_early_and_merges_to_the_same(monkeypatch, limit,
     assert rows.Tally.from_bytes(merged.pop(rows.TALLY)).events == 300_000
     assert len(merged) == 31
     for number in (0, 29):
-        found = ScoreHistogram.from_bytes(merged["default", str(number), None, None])
-        own = shop == number
-        assert found.roc_auc() == pytest.approx(roc_auc_score(y_true[own], y_score[own]), abs=1e-12)
+        found = ScoreHistogram.from_bytes(merged["default", None, str(number), None, None])
+        chosen = shop == number
+        assert found.roc_auc() == pytest.approx(
+            roc_auc_score(y_true[chosen], y_score[chosen]), abs=1e-12
+        )
 
 
 def test_a_row_with_two_faults_is_counted_once():
-    columns = {"a": [0.1, None, 0.3], "b": [0.1, 0.2, 0.3], "label": [0, 1, 1]}
+    columns = {"a": [0.1, np.inf, 0.3], "b": [0.1, 0.2, 0.3], "label": [0, 1, 1]}
     batch = pa.record_batch(columns | {"timestamp": [1e9, None, None]})
     count = task(Fields(("a", "b")), batch.column_names, Layout(("a", "b")), "day")
     found = dict(rows.from_batches(count([batch])))

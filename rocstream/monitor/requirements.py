@@ -10,10 +10,11 @@ from rocstream.metrics import CORE, DETAIL, MULTICLASS
 from rocstream.snapshot import Snapshot
 
 _FORM = re.compile(r"\s*(\w+)\s*([<>]=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
-_BINARY, _MEANS = (
+SERIES_VALUES, MEAN_VALUES = (
     {name.removeprefix("window_"): reading for name, reading in readings.items()}
     for readings in (CORE | DETAIL, MULTICLASS)
 )
+"""The values of a series, and of a mean over classes, by their names in a report."""
 
 
 class Outcome(NamedTuple):
@@ -24,6 +25,10 @@ class Outcome(NamedTuple):
     value: float
     """NaN if it is undefined, which meets no condition."""
     met: bool
+
+    def failure(self) -> str:
+        found = "undefined" if math.isnan(self.value) else f"{self.value:.10g}"
+        return f"model {self.model!r} does not meet {self.condition}: the value is {found}"
 
 
 class Requirement(NamedTuple):
@@ -45,8 +50,10 @@ class Requirement(NamedTuple):
                 f"--require {text!r} is not a condition such as 'roc_auc>=0.85' or "
                 "'brier_score<=0.1'; in a shell, it needs the quotes"
             )
-        if parts[1] not in (known := _MEANS if multiclass else _BINARY):
-            raise UserError(f"--require: there is no value {parts[1]!r}; values: {', '.join(known)}")
+        if parts[1] not in (known := MEAN_VALUES if multiclass else SERIES_VALUES):
+            raise UserError(
+                f"--require: there is no value {parts[1]!r}; values: {', '.join(known)}"
+            )
         return cls(text.strip(), parts[1], parts[2] == ">=", float(parts[3]))
 
     def is_met_by(self, value: float) -> bool:
@@ -59,7 +66,7 @@ class Requirement(NamedTuple):
 def outcomes(requirements: Sequence[Requirement], snapshot: Snapshot) -> Iterator[Outcome]:
     """For each model, over the snapshot's first window."""
     results: Sequence[Any] = snapshot.multiclass or snapshot.series
-    readings = _MEANS if snapshot.multiclass else _BINARY
+    readings = MEAN_VALUES if snapshot.multiclass else SERIES_VALUES
     models = [result for result in results if result.key.segment is None]
     for requirement in requirements:
         for result in models:

@@ -17,7 +17,7 @@ from rocstream.decode.fields import Fields
 from rocstream.decode.headers import match_fields
 from rocstream.decode.sequences import InOrderChecker
 from rocstream.decode.tables import column_events, gathered, stored_names
-from rocstream.scores.inputs import spelling
+from rocstream.scores.labels import spelling
 
 
 class _Stored(NamedTuple):
@@ -42,6 +42,11 @@ class Reader:
     """The dotted name of each column of a batch."""
     binary_vectors: tuple[str, ...]
     """The scores that are taken for the probabilities of two classes."""
+
+    def has(self, name: str) -> bool:
+        """Whether the DataFrame has a field that it may lack."""
+        spelled = self.fields.spelled(name) + "."
+        return bool(name) and any(spelled.startswith(head + ".") for head in self.heads)
 
     def read(self, batches: Iterable[Any]) -> Iterator[Decoded]:
         """Raises InputError if the columns cannot be read as asked."""

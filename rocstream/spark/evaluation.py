@@ -1,39 +1,37 @@
 """The driver's side: starting the job, and what can be asked of its result."""
 
-import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from os import PathLike
 from pathlib import Path
-from typing import get_args
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
+from rocstream.batch import VERSION_FIELD
 from rocstream.commands.fields import event_fields
-from rocstream.commands.options import Settings
+from rocstream.decode.errors import InputError
 from rocstream.decode.values import as_name
+from rocstream.evaluation.keywords import keywords_in_errors, settings_of, with_keywords
+from rocstream.evaluation.table import KEYS, Metrics, unused_keys
 from rocstream.eventtime.times import time_s
-from rocstream.monitor.periods import CalendarPeriod
+from rocstream.logs import log
+from rocstream.monitor.periods import CalendarPeriod, check_period
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, MAX_SERIES
 from rocstream.scores.bins import Budget
+from rocstream.scores.containers import single
 from rocstream.scores.histogram import DEFAULT_MAX_BINS, ScoreHistogram
-from rocstream.scores.inputs import class_labels
+from rocstream.scores.inputs import check_threshold
+from rocstream.scores.labels import BinaryLabels
 from rocstream.snapshot import SeriesKey
 from rocstream.spark.columns import select
 from rocstream.spark.counting import Counting
-from rocstream.spark.rows import KEYS, SCHEMA, Tally, from_record, merged
-from rocstream.spark.table import DEFAULT_METRICS, Table
-
-log = logging.getLogger("rocstream")
+from rocstream.spark.rows import SCHEMA, Tally, from_record, merged
+from rocstream.spark.table import table_of
 
 Time = str | float | date
 
-_OPTION = re.compile(
-    r"--(score|label|model|by|weight|time-format|time|pos-label|classes)\b( (?=['%]))?"
-)
 _MOST_LISTED = 20
 
 
@@ -43,12 +41,16 @@ def evaluate(
     label: str = "label",
     *,
     model: str = "model",
+    model_version: str = VERSION_FIELD,
     by: str | Sequence[str] = (),
+    by_each: str | Sequence[str] = (),
     period: CalendarPeriod | None = None,
     time: str = "timestamp",
     time_format: str | None = None,
+    time_zone: str = "UTC",
     weight: str | None = None,
     pos_label: object = None,
+    neg_label: object = None,
     classes: Iterable[object] = (),
     threshold: float | None = None,
     max_bins: int = DEFAULT_MAX_BINS,
@@ -63,31 +65,28 @@ def evaluate(
     """
     if frame.isStreaming:
         raise ValueError("the DataFrame is a stream: evaluate each batch of it in foreachBatch")
-    if period not in (None, *get_args(CalendarPeriod)):
-        raise ValueError(
-            f"period must be one of {', '.join(get_args(CalendarPeriod))}, not {period!r}"
-        )
     if max_bins is None:
         raise ValueError("max_bins cannot be None here: exact histograms grow with the rows")
-    budget = Budget(max_bins, () if threshold is None else (float(threshold),))
-    try:
-        settings = Settings(
-            score=() if score == "score" else _names(score),
+    budget = Budget(max_bins, () if threshold is None else (check_threshold(threshold),))
+    with keywords_in_errors():
+        calendar = check_period(period)
+        settings = settings_of(
+            score=score,
             label=label,
             model=model,
-            by=_names(by),
+            model_version=model_version,
+            by=by,
+            by_each=by_each,
             time=time,
             time_format=time_format,
+            time_zone=time_zone,
             weight=weight,
-            pos_label=None if pos_label is None else str(pos_label),
-            classes=tuple(map(str, classes)),
+            pos_label=pos_label,
+            neg_label=neg_label,
+            classes=classes,
         )
-        if settings.classes:
-            class_labels(settings.classes)
         columns, reader = select(frame, event_fields(settings, live=False), timed=bool(period))
-    except ValueError as error:
-        raise ValueError(_with_keywords(str(error))) from None
-    counting = Counting(reader, settings.layout(), period, budget)
+    counting = Counting(reader, settings.layout(), calendar, budget)
     # Spark's cache would do too, but outlives the result and serves it again for changed files.
     rows = merged(columns.mapInArrow(counting, SCHEMA), budget).localCheckpoint()
     return Evaluation(rows, counting)
@@ -100,16 +99,19 @@ class Evaluation:
         self._counting = counting
         self._rows = rows.where(sql.col("model").isNotNull())
         tally = _tally(rows)
-        if tally.error:
-            raise ValueError(_with_keywords(tally.error))
+        with keywords_in_errors():
+            if tally.error:
+                raise InputError(tally.error)
+            # Each task has seen only some of the labels.
+            BinaryLabels(counting.reader.fields.pos_label).take_negatives(sorted(tally.negatives))
         causes = [
             f"{count:,} of {tally.events:,} rows ({reason}), such as "
-            + _with_keywords(tally.samples[reason])
+            + with_keywords(tally.samples[reason])
             for reason, count in tally.rejected.most_common()
         ]
         if self._rows.isEmpty():
             cause = "every weight is zero" if tally.events else "it is empty"
-            skipped = "; ".join(f"skipped {own}" for own in causes)
+            skipped = "; ".join(f"skipped {text}" for text in causes)
             raise ValueError(f"the DataFrame has no usable row: {skipped or cause}")
         for cause in causes:
             log.warning("skipped %s", cause)
@@ -130,9 +132,8 @@ class Evaluation:
         A null segment is the whole model, and a null class the mean over the classes.
         """
         threshold = next(iter(self._counting.budget.thresholds), None)
-        names = tuple(dict.fromkeys(metrics)) or DEFAULT_METRICS
-        table = Table(names, self._counting.layout.classes, threshold)
-        return self._without_unused_keys(table.of(self._rows))
+        chosen = Metrics.named(metrics, self._counting.layout.classes)
+        return self._without_unused_keys(table_of(self._rows, chosen, threshold))
 
     def histogram(
         self,
@@ -140,34 +141,39 @@ class Evaluation:
         segment: object = None,
         class_name: object = None,
         *,
+        field: str | None = None,
         start: Time | None = None,
         end: Time | None = None,
     ) -> ScoreHistogram:
-        """One series, brought to the driver. The model may go unnamed if there is only one.
+        """One series, brought to the driver. The model or field may go unnamed if only one fits.
 
         It covers the periods that begin from `start` and before `end`; by default all.
         """
         named = {
-            "segment": None if segment is None else as_name(segment),
-            "class": None if class_name is None else str(class_name),
+            "segment": None if segment is None else as_name(single(segment)),
+            "class": None if class_name is None else str(single(class_name)),
+        }
+        named |= {
+            key: name for key, name in (("model", model), ("field", field)) if name is not None
         }
         rows = self._between(start, end)
-        for key, name in (named if model is None else {"model": model} | named).items():
+        for key, name in named.items():
             rows = rows.where(sql.col(key).eqNullSafe(sql.lit(name)))
         found = self._over_periods(rows).take(2)
         if len(found) != 1:
-            problem = "name the model" if found else "no series matches"
+            lacking = "model" if len({row.model for row in found}) > 1 else "field"
+            problem = f"name the {lacking}" if found else "no series matches"
             raise KeyError(f"{problem}; there are: {'; '.join(self._some_series(start, end))}")
         return ScoreHistogram.from_bytes(bytes(found[0].histogram))
 
     def reference(
         self, *, start: Time | None = None, end: Time | None = None, max_series: int = MAX_SERIES
     ) -> Reference:
-        """Every series, over the periods that begin from `start` and before `end`.
+        """Every series but the versions, over the periods that begin from `start` and before `end`.
 
         They all come to the driver, so more than `max_series` of them raise ValueError.
         """
-        rows = self._between(start, end)
+        rows = self._between(start, end).where(~sql.col("field").eqNullSafe(VERSION_FIELD))
         if (size := rows.select(*KEYS[:-1]).distinct().count()) > max_series:
             raise ValueError(
                 f"the reference would have {size:,} series: max_series is {max_series}"
@@ -176,10 +182,12 @@ class Evaluation:
             raise ValueError(f"no period begins between start={start!r} and end={end!r}")
         reader, layout = self._counting.reader, self._counting.layout
         # As with a file of events, a reference that names no model serves any.
-        nameless = reader.fields.model not in reader.places and len(layout.columns) == 1
+        nameless = not reader.has(reader.fields.model) and len(layout.columns) == 1
         histograms = {}
-        for model, segment, class_name, _, record in self._over_periods(rows).toLocalIterator():
-            key = SeriesKey(ANY_MODEL if nameless else model, segment, class_name)
+        for model, field, segment, class_name, _, record in self._over_periods(
+            rows
+        ).toLocalIterator():
+            key = SeriesKey(ANY_MODEL if nameless else model, segment, class_name, field)
             histograms[key] = from_record(bytes(record))
         return Reference(histograms)
 
@@ -213,14 +221,18 @@ class Evaluation:
     def _some_series(self, start: Time | None, end: Time | None) -> Iterator[str]:
         keys = self._between(start, end).select(*KEYS[:-1]).distinct()
         found = keys.orderBy(*KEYS[:-1]).take(_MOST_LISTED + 1)
-        yield from (str(SeriesKey(*key)) for key in found[:_MOST_LISTED])
+        yield from (
+            str(SeriesKey(it.model, it.segment, it["class"], it.field))
+            for it in found[:_MOST_LISTED]
+        )
         if not 0 < len(found) <= _MOST_LISTED:
             yield "..." if found else "none in these periods"
 
     def _without_unused_keys(self, frame: DataFrame) -> DataFrame:
         counting = self._counting
-        used = (True, counting.reader.fields.by, counting.layout.classes, counting.period)
-        return frame.drop(*(key for key, is_used in zip(KEYS, used, strict=True) if not is_used))
+        fields = counting.reader.fields
+        versions = counting.reader.has(fields.version)
+        return frame.drop(*unused_keys(fields, versions, bool(counting.period)))
 
     def __repr__(self) -> str:
         return f"<Evaluation of {self.events:,} rows, rejected: {self.rejected or 'none'}>"
@@ -229,16 +241,3 @@ class Evaluation:
 def _tally(rows: DataFrame) -> Tally:
     found = rows.where(sql.col("model").isNull()).collect()
     return Tally.from_bytes(bytes(found[0].histogram)) if found else Tally()
-
-
-def _names(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
-def _with_keywords(message: str) -> str:
-    """The checks name the commands' options, which here are keyword arguments.
-
-    >>> _with_keywords("give --time-format '%Y%m%d', or set it with --time")
-    "give time_format='%Y%m%d', or set it with time="
-    """
-    return _OPTION.sub(lambda option: option[1].replace("-", "_") + "=", message)

@@ -11,20 +11,19 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from rocstream.evaluation.table import KEYS, to_batch
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import NO_BINS, Bins, Budget, merge
 from rocstream.scores.histogram import ScoreHistogram
 
-Key = tuple[str | None, str | None, str | None, int | None]
-"""The parts of a `SeriesKey`, then the start of a period in epoch microseconds."""
+Key = tuple[str | None, str | None, str | None, str | None, int | None]
+"""A value for each of `KEYS`. A period is its start, in epoch microseconds."""
 Row = tuple[Key, bytes]
 
-KEYS = ("model", "segment", "class", "period")
-KEY_TYPES = (pa.string(), pa.string(), pa.string(), pa.timestamp("us"))
-KEY_SCHEMA = "model string, segment string, class string, period timestamp_ntz"
+KEY_SCHEMA = "model string, field string, segment string, class string, period timestamp_ntz"
 SCHEMA = f"{KEY_SCHEMA}, histogram binary"
 
-TALLY: Key = (None, None, None, None)
+TALLY: Key = (None, None, None, None, None)
 """The key of the row that holds a `Tally` in place of a histogram."""
 
 _BATCH_ROWS = 10_000
@@ -46,20 +45,24 @@ class Tally:
     """For each reason, what was wrong with one of the rows."""
     error: str | None = None
     """Why a task could not read its rows at all."""
+    negatives: set[str] = field(default_factory=set)
+    """The label that each task took for the negative one."""
 
     def add(self, other: "Tally") -> None:
         self.events += other.events
         self.rejected.update(other.rejected)
         self.samples = other.samples | self.samples
         self.error = self.error or other.error
+        self.negatives |= other.negatives
 
     def to_bytes(self) -> bytes:
-        return pack("tally", (self.events, dict(self.rejected), self.samples, self.error))
+        rejected, negatives = dict(self.rejected), sorted(self.negatives)
+        return pack("tally", (self.events, rejected, self.samples, self.error, negatives))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Tally":
-        events, rejected, samples, error = unpack("tally", data, tuple)
-        return cls(events, Counter(rejected), samples, error)
+        events, rejected, samples, error, negatives = unpack("tally", data, tuple)
+        return cls(events, Counter(rejected), samples, error, set(negatives))
 
 
 def to_record(bins: Bins, budget: Budget) -> bytes:
@@ -88,12 +91,6 @@ def to_batches(rows: Iterable[Row]) -> Iterator[Any]:
             held, size = [], 0
     if held:
         yield to_batch(held, {"histogram": pa.binary()})
-
-
-def to_batch(rows: list[tuple[Any, ...]], values: dict[str, Any]) -> Any:
-    """Rows that hold a key and then `values`, which gives their names and Arrow types."""
-    schema = pa.schema([*zip(KEYS, KEY_TYPES, strict=True), *values.items()])
-    return pa.record_batch([*zip(*rows, strict=True)], schema=schema)
 
 
 def merged(frame: DataFrame, budget: Budget) -> DataFrame:
