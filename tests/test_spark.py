@@ -276,7 +276,7 @@ def test_multiclass_from_mllib_vectors(spark):
     assert table[0][2:] == pytest.approx((expected("macro"), expected("weighted"), 1))
     assert [row.roc_auc for row in table[1:]] == pytest.approx([*expected(None), None])
 
-    third = evaluate(frame, "probability", pos_label=2.0).histogram()
+    third = evaluate(frame, "probability", pos_label=2.0, neg_label="*").histogram()
     assert third.roc_auc() == pytest.approx(expected(None)[2])
     with pytest.raises(ValueError, match="is of size 4, not 2: name its classes with classes="):
         evaluate(frame, "probability")

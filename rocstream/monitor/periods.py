@@ -70,7 +70,7 @@ def period_starts(seconds: Floats, period: CalendarPeriod) -> Ints:
 def check_period(period: str | None) -> CalendarPeriod | None:
     if period not in (None, *get_args(CalendarPeriod)):
         known = ", ".join(get_args(CalendarPeriod))
-        raise UserError(f"--period must be one of {known}, not {period!r}")
+        raise UserError(f"the period must be one of {known}, not {period!r}")
     return cast(CalendarPeriod | None, period)
 
 

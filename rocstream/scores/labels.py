@@ -155,8 +155,8 @@ class BinaryLabels(Labels):
             listed = ", ".join(f"{text!r:.40}" for text in [*found.values()][:10])
             raise AmbiguousLabelError(
                 f"beside the positive label {self._positive!r:.40} there are {listed}"
-                f"{' and more' if len(found) > 10 else ''}: name each that is negative with "
-                f"neg_label (--neg-label), or give {EVERY_OTHER!r} for all of them"
+                f"{' and more' if len(found) > 10 else ''}: if that one is right, name each "
+                f"negative one with neg_label (--neg-label), or give {EVERY_OTHER!r} for all"
             )
         self.negative = self.negative or next(iter(found.values()))
 

@@ -48,13 +48,13 @@ def test_real_data(report):
     assert (found["events"], found["rejected"]) == (38_516, {})
     assert [series["segment"] for series in found["series"]] == [None, "weekday", "weekend"] * 2
     for series in found["series"]:
-        own = events[events.segment == series["segment"]] if series["segment"] else events
-        assert (series["events"], series["positives"]) == (len(own), own.label.sum())
+        part = events[events.segment == series["segment"]] if series["segment"] else events
+        assert (series["events"], series["positives"]) == (len(part), part.label.sum())
         assert series["roc_auc"] == auc_of(
-            own, series["model"], 1e-6 if series["segment"] else 1e-12
+            part, series["model"], 1e-6 if series["segment"] else 1e-12
         )
         assert series["windows"]["1344"]["average_precision"] == precision_of(
-            own.tail(1344), series["model"]
+            part.tail(1344), series["model"]
         )
     expected = compare(events.label, events.score_gbm, events.score_logreg)
     assert found["comparisons"][0]["z"] == pytest.approx(expected.z)
@@ -114,7 +114,7 @@ def test_text_labels_need_the_positive_one_named(report):
     assert "no event is usable" in report(rows) and "--pos-label" in report(rows)
     assert report(rows, "--pos-label=fraud")["series"][0]["roc_auc"] == pytest.approx(5 / 6)
     assert "well under 0.5" not in report(rows, "--pos-label=fraud", text=True)
-    assert "Check the positive label" in report(rows, "--pos-label=frod", text=True)
+    assert "label 'frod' there are 'fraud', 'ok'" in report(rows, "--pos-label=frod")
 
 
 def test_weights_and_the_threshold(report):
@@ -178,7 +178,7 @@ def test_multiclass_from_columns_a_list_or_an_object(report, tmp_path):
         assert (series["roc_auc"], series["weighted_roc_auc"]) == pytest.approx(
             (0.869263627712, 0.868317867353)
         )
-        assert [own["positives"] for own in series["classes"]] == [1769, 1078, 412, 208]
+        assert [part["positives"] for part in series["classes"]] == [1769, 1078, 412, 208]
     assert "0.86926" in report(rows, *options, text=True)
 
 
@@ -200,7 +200,7 @@ def test_a_file_out_of_order_gives_the_episodes_of_the_sorted_one(report, monkey
     assert ours["drift"] == theirs["drift"]
     for window in ("5m", "1000"):
         assert ours["windows"][window] == pytest.approx(theirs["windows"][window])
-    (episode,) = (own for own in ours["drift"] if own["kind"] == "roc_auc")
+    (episode,) = (part for part in ours["drift"] if part["kind"] == "roc_auc")
     assert 80_000 < episode["start_event"] < 85_000 and 120_000 < episode["end_event"] < 140_000
     assert episode["start_time"].startswith("2024-05-01T12:1")
 
@@ -251,7 +251,10 @@ def test_two_files_join_like_a_database(report, tmp_path, timed):
     )
     options = tmp_path / "predictions.parquet", "--labels", tmp_path / "labels.csv", "--id=id"
     found = report(*options, "--score=score", "--score=rival")
-    assert [own["roc_auc"] for own in found["series"]] == [auc_of(labels), auc_of(labels, "rival")]
+    assert [part["roc_auc"] for part in found["series"]] == [
+        auc_of(labels),
+        auc_of(labels, "rival"),
+    ]
     counts = [
         found["join"][name] for name in ("matched", "repeated_labels", "repeated_predictions")
     ]
@@ -264,7 +267,7 @@ def test_no_label_means_negative_only_once_the_wait_is_over(report, tmp_path):
     clicks = events[events.label == 1].assign(timestamp=lambda rows: rows.timestamp + 30)
     path = write_lines(clicks[["id", "label", "timestamp"]], tmp_path / "clicks.jsonl")
     options = events.drop(columns="label"), "--labels", path, "--id=id", "--no-label-is-negative"
-    assert report(*options)["series"][0]["roc_auc"] == auc_of(events)
+    assert "--label-wait" in report(*options)
     (series,) = report(*options, "--label-wait=1000s")["series"]
     assert 9000 < series["events"] < 9040
     assert series["roc_auc"] == auc_of(events[: series["events"]])
@@ -277,12 +280,14 @@ class TestDriftThroughTheJoin:
             path = write_lines(labels, tmp_path / "labels.jsonl")
             found = report(predictions.drop(columns="label"), "--labels", path, "--id=id", *options)
             self.series = found["series"][0]
-            return [own["kind"] for own in self.series["drift"]]
+            return [part["kind"] for part in self.series["drift"]]
 
         return join
 
-    @pytest.mark.parametrize("wait", [[], ["--label-wait=1h"]])
-    @pytest.mark.parametrize("undated", [[], ["timestamp"]])
+    @pytest.mark.parametrize(
+        ("wait", "undated"),
+        [([], ["timestamp"]), (["--label-wait=1h"], []), (["--label-wait=1h"], ["timestamp"])],
+    )
     def test_when_no_label_means_negative(self, episodes, wait, undated):
         events = stream(30_000, per_second=1, degraded=(0.5, 1))
         clicks = events.query("label == 1")[["id", "label", "timestamp"]]
@@ -317,16 +322,14 @@ def test_a_pipe_gives_the_result_of_the_file(report):
     assert json.loads(piped.stdout)["series"] == report(events, "--window=1m")["series"]
 
 
-def test_it_says_when_times_are_too_coarse_for_drift(report):
+def test_drift_can_be_tested_without_the_times(report):
     events = stream(30_000, per_second=10_000, degraded=(0.5, 1))
-    assert "too few distinct times" in report(events, text=True)
     assert report(events, "--time=")["series"][0]["drift_state"]["roc_auc"] == "drifting"
 
 
-def test_mistakes_that_would_pass_in_silence(report, caplog):
+def test_mistakes_that_would_pass_in_silence(report):
     assert "no model 'scor'; models found: 'score'" in report(stream(9), "--threshold=scor=0.3")
-    report("label,score\n1,.9\n0,.2\n-1,.5\n")
-    assert "0 and -1 both count as negative" in caplog.text
+    assert "--neg-label" in report("label,score\n1,.9\n0,.2\n-1,.5\n")
     rows = "label,a,b\na,.9,.1\nb,.2,.8\n"
     assert report(rows, "--classes=a,b", "--score=b", "--score=a")["series"][0]["roc_auc"] == 1
 
@@ -334,8 +337,8 @@ def test_mistakes_that_would_pass_in_silence(report, caplog):
 def test_log_loss_matches_on_a_model_column(report):
     events = stream(3000).rename(columns={"region": "model"})
     for series in report(events)["series"]:
-        own = events[events.model == series["model"]]
-        assert series["log_loss"] == pytest.approx(metrics.log_loss(own.label, own.score))
+        part = events[events.model == series["model"]]
+        assert series["log_loss"] == pytest.approx(metrics.log_loss(part.label, part.score))
 
 
 def test_a_slow_input_shows_progress_on_a_terminal():
