@@ -1,4 +1,4 @@
-"""The page in Chromium."""
+"""The page in Chromium, on snapshots that the tests make."""
 
 import re
 from dataclasses import replace
@@ -6,50 +6,17 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sklearn import metrics
 
 from rocstream import Monitor
 from rocstream.commands.http import Reply, Server
 from rocstream.outputs.page import LivePage, offline_page
 from rocstream.outputs.report import Report
+from tests.outputs.browsing import expect_figures, tile
 from tests.outputs.simulated import START, incident, sample, with_fields
-from tests.serving import Service, json_lines, run
-from tests.support import program
 
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-FIGURES = ["history", "roc", "pr", "distribution", "reliability", "ranking", "precision-history"]
 MARKUP = ["</script><b>x", "<!--<script>", "%{x} $a$ &amp;", '<a href="x">y</a>', "__proto__"]
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
-
-
-@pytest.fixture
-def tab(browser):
-    """A page that may log no error and ask for nothing outside the address it was given."""
-    page = browser.new_page(viewport={"width": 1300, "height": 1700})
-    page.errors, page.asked = [], []
-    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
-    page.on("pageerror", lambda error: page.errors.append(error))
-    page.on("request", lambda request: page.asked.append(request.url))
-    yield page
-    page.close()
-    assert page.errors == []
-    assert [url for url in page.asked if not url.startswith((page.asked[0], "blob:"))] == []
 
 
 @pytest.fixture
@@ -99,22 +66,6 @@ def troubled_url(request, site, tmp_path):
     return path.as_uri()
 
 
-def events(y_true, y_score):
-    return [
-        {"label": bool(label), "score": score, "shop": f"shop {row % 3}"}
-        for row, (label, score) in enumerate(zip(y_true, y_score.tolist(), strict=True))
-    ]
-
-
-def expect_figures(tab):
-    for name in FIGURES:
-        expect(tab.locator(f"#{name} .scatterlayer .trace path").first).to_be_attached()
-
-
-def tile(tab, label):
-    return tab.locator(f".tile:has(.label:text-is('{label}')) .value")
-
-
 def point_at(tab, selector):
     tab.locator(selector).first.scroll_into_view_if_needed()
     box = tab.locator(selector).first.bounding_box()
@@ -127,41 +78,6 @@ def set_hidden(tab, hidden):
         document.dispatchEvent(new Event("visibilitychange"));
     }"""
     tab.evaluate(script, hidden)
-
-
-def test_serve_shows_events_as_they_come_and_says_when_it_is_gone(tab, tmp_path):
-    y_true, y_score = sample(900)
-    with Service(tmp_path, "serve", "--by", "shop", "--no-state") as service:
-        reply = tab.goto(service.wait_for("/healthz").url + "/")
-        assert "default-src 'none'" in reply.headers["content-security-policy"]
-        expect(tab.locator("#lead h2")).to_have_text("No event has come yet")
-        service.post([*events(y_true, y_score), {"label": 1, "score": "high"}])
-        auc = tile(tab, "ROC AUC")
-        expect(auc).to_have_text(f"{metrics.roc_auc_score(y_true, y_score):.4f}")
-        expect_figures(tab)
-        expect(tab.locator("#notes")).to_have_text("Skipped: 1 bad_score.")
-        assert tab.errors == []
-    expect(tab.get_by_role("alert")).to_contain_text("The server cannot be reached.")
-    tab.close()
-    tab.errors.clear()
-
-
-def test_a_report_opens_offline(tab, tmp_path):
-    y_true, y_score = sample(900)
-    (tmp_path / "events.jsonl").write_bytes(json_lines(events(y_true, y_score)))
-    options = "--by", "shop", "--window", 100, "--html", "page.html"
-    done = run("report", "events.jsonl", *options, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    tab.context.set_offline(True)
-    tab.goto((tmp_path / "page.html").as_uri())
-    expect_figures(tab)
-    auc = tile(tab, "ROC AUC")
-    expect(auc).to_have_text(f"{metrics.roc_auc_score(y_true, y_score):.4f}")
-    tab.get_by_label("Window").select_option("100")
-    expect(auc).to_have_text(f"{metrics.roc_auc_score(y_true[-100:], y_score[-100:]):.4f}")
-    with tab.expect_download() as saved:
-        tab.locator("#roc .modebar-btn").first.click()
-    assert saved.value.path().read_bytes().startswith(b"\x89PNG")
 
 
 def test_zoom_hover_and_choices_outlast_a_refresh(tab, site):
