@@ -71,6 +71,7 @@ def test_the_numbers_are_those_of_scikit_learn():
     }
     difference = f"{auc - metrics.roc_auc_score(y_true, y_score):+.4f}"
     assert rows(found["comparisons"])["new"]["ROC AUC difference"] == difference
+    assert found["comparisons"]["text"].startswith("new ranks worse than old, by 0.")
 
     chooser = found["threshold"]["chooser"]
     for threshold, tp, fp in filter(

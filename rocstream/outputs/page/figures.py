@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from rocstream.outputs.page.chooser import threshold_card
 from rocstream.outputs.plots.calibration import reliability_figure
@@ -67,18 +68,22 @@ def drawn_card(name: str, title: str, caption: str, draw: Callable[[], Spec]) ->
 
 
 def history_cards(histories: Mapping[Pen, History], model: ModelResults) -> list[Spec]:
-    """ROC AUC over all time and, where that would squeeze it, over the recent part."""
-    caption = "Whichever window is chosen, with its 95% interval."
-    whole = drawn_card(
-        "history", "ROC AUC over time", caption, lambda: history_figure(histories, model)
-    )
+    """ROC AUC over all time and, where that would squeeze it, over the recent part.
+
+    The last card is that of average precision.
+    """
     since = _recent_start(next(iter(histories.values())), model)
-    if since is None:
-        return [whole | {"span": 3}]
-    recent = drawn_card(
-        "recent", "Recently", "", lambda: history_figure(histories, model, since=since)
-    )
-    return [whole | {"span": 2}, recent]
+    draw = partial(history_figure, histories, model)
+    whole = partial(draw, even=since is not None)
+    caption = "Whichever window is chosen, with its 95% interval."
+    cards = [drawn_card("history", "ROC AUC over time", caption, whole) | {"span": 3}]
+    if since is not None:
+        cards[0]["span"] = 2
+        cards.append(
+            drawn_card("recent", "Recently", "In finer steps.", partial(draw, since=since))
+        )
+    precision = partial(whole, "average precision")
+    return [*cards, drawn_card("precision-history", "Average precision over time", "", precision)]
 
 
 def _recent_start(history: History, model: ModelResults) -> float | None:
@@ -91,15 +96,6 @@ def _recent_start(history: History, model: ModelResults) -> float | None:
         if incident.began_time is not None:
             start = min(start, 2 * incident.began_time - end)
     return start if end - start < (end - steps[0].start) / 4 else None
-
-
-def precision_history_card(histories: Mapping[Pen, History], model: ModelResults) -> Spec:
-    return drawn_card(
-        "precision-history",
-        "Average precision over time",
-        "",
-        lambda: history_figure(histories, model, "average precision"),
-    )
 
 
 def curve_cards(company: Company, window: str) -> list[Spec]:

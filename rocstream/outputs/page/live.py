@@ -11,7 +11,6 @@ from rocstream.outputs.page.document import document, page_script, plotly_script
 from rocstream.outputs.page.links import linked_key
 from rocstream.outputs.page.views import Views, encode
 from rocstream.outputs.report import Report
-from rocstream.snapshot import Snapshot
 
 # A part is served again until building it has taken no more than this share of the time since.
 # A view has two such parts: the cards of all segments, and the rest.
@@ -43,9 +42,8 @@ class LivePage:
         self._charged_s = 0.0
         self._lock = threading.Lock()
 
-    def get(self, path: str, query: Mapping[str, str], report: Report | Snapshot) -> Resource:
+    def get(self, path: str, query: Mapping[str, str], report: Report) -> Resource:
         if path == "/view.json":
-            report = Report("", report) if isinstance(report, Snapshot) else report
             body = self._view(report, query)
             return Resource(body, "application/json", (("Cache-Control", "no-store"),))
         if path == "/plotly.min.js":

@@ -104,7 +104,9 @@ class Views:
         once, snapshot, name = self._once, self._snapshot, series.key.model
         rare = positives_are_rare(model.whole.windows[window])
         company = Company(self._models, subject, series)
-        histories = self._histories(company.few)
+        *roc_auc_history, precision_history = once(
+            ("history", series), lambda: figures.history_cards(self._histories(company.few), model)
+        )
 
         yield once("lead", lambda: lead.lead_card(snapshot, self._models, time.time(), self._live))
         yield listings.requirements_card(self._report)
@@ -119,7 +121,7 @@ class Views:
             "tiles": tiles(model, subject, window, rare),
         }
         yield once(("classes", subject.key, window), lambda: listings.classes_card(subject, window))
-        yield from once(("history", series), lambda: figures.history_cards(histories, model))
+        yield from roc_auc_history
         yield from self._keep_costly(
             ("segments", name, window), lambda: _segment_cards(model, window, rare)
         )
@@ -130,7 +132,7 @@ class Views:
         curves = once(shared, lambda: figures.curve_cards(company, window))
         yield from curves[::-1] if rare else curves
         yield from figures.score_cards(company, window)
-        yield once(("precision", series), lambda: figures.precision_history_card(histories, model))
+        yield precision_history
         yield from listings.answer_cards(self._report, series.key, rare)
         yield once(("incidents", name), lambda: listings.past_incidents_card(model))
         yield once(("episodes", subject.key), lambda: listings.episodes_card(subject))

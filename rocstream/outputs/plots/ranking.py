@@ -1,7 +1,7 @@
 """A model's segments, each with its ROC AUC beside its usual one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rocstream.outputs.plots.style import (
     BLUE,
@@ -15,6 +15,7 @@ from rocstream.outputs.plots.style import (
     figure,
     hover,
     key,
+    rounded,
     short_names,
 )
 from rocstream.outputs.subjects import RankedSegment, WindowScores
@@ -42,11 +43,7 @@ def segments_figure(
     for fell in (False, True):
         if rows := {row: one for row, one in enumerate(shown) if _has_fallen(one) == fell}:
             data.append(_dots(rows, fell))
-    usual = [segment.subject.usual_roc_auc for segment in shown]
-    if not all(map(math.isnan, usual)):
-        marker = {"symbol": "line-ns-open", "size": 12, "color": GREY, "line": {"width": 2}}
-        places = {"x": usual, "y": [*range(len(shown))], "mode": "markers", "hoverinfo": "skip"}
-        data.append(key("usual", uid="usual", marker=marker, **places))
+    data += _changes(shown)
     title = "Macro ROC AUC" if isinstance(whole, ClassReads) else "ROC AUC, with its 95% interval"
     # An axis fitted to a trifling gap would make it look large.
     nearby = [overall - 0.02, min(overall + 0.02, 1)]
@@ -59,6 +56,24 @@ def segments_figure(
         axis(title, autorangeoptions={"include": nearby}),
         axis("", range=ends, fixedrange=True, ticklabelstandoff=6, **ticks),
     )
+
+
+def _changes(segments: Sequence[RankedSegment]) -> Iterator[Spec]:
+    """Where each usually is and, as a long window hides a fall, where the fallen are now."""
+    usual = {row: segment.subject.usual_roc_auc for row, segment in enumerate(segments)}
+    recent = {
+        row: usual[row] + segment.subject.roc_auc_change
+        for row, segment in enumerate(segments)
+        if _has_fallen(segment)
+    }
+    for name, values, marker in (
+        ("usual", usual, {"symbol": "line-ns-open", "size": 12, "color": GREY}),
+        ("recent", recent, {"symbol": "x-thin-open", "size": 8, "color": RED}),
+    ):
+        if known := {row: value for row, value in values.items() if not math.isnan(value)}:
+            places = {"x": rounded([*known.values()]), "y": list(known), "mode": "markers"}
+            style = {"marker": marker | {"line": {"width": 2}}, "hoverinfo": "skip"}
+            yield key(name, uid=name, **places, **style)
 
 
 def _has_fallen(segment: RankedSegment) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from rocstream.batch import VERSION_FIELD
@@ -56,7 +57,17 @@ class History:
 
     def __init__(self, series: SeriesResult) -> None:
         self.series = series
-        self.steps = [_step(series, period) for period in _merged(series.timeline)]
+        self._periods = _merged(series.timeline)
+        self.steps = [_step(series, period) for period in self._periods]
+        """They get shorter towards the present."""
+
+    @cached_property
+    def even_steps(self) -> list[Step]:
+        """With the short ones joined. Beside long ones, their noise would look like a change."""
+        length = max((period.end - period.start for period in self.series.timeline), default=0)
+        known = {step[:2]: step for step in self.steps}
+        periods = _merged(self._periods, length)
+        return [known.get(period[:2]) or _step(self.series, period) for period in periods]
 
 
 def history_figure(
@@ -65,6 +76,7 @@ def history_figure(
     measure: Measure = "ROC AUC",
     since: float = -math.inf,
     bands: int = 1,
+    even: bool = False,
 ) -> Spec:
     """The first history is the subject, and is of `model`. The first `bands` get their intervals.
 
@@ -72,11 +84,13 @@ def history_figure(
     """
     subject = next(iter(histories.values()))
     timed = subject.series.timed
-    drawn = {
-        pen: steps
-        for pen, history in histories.items()
-        if history.series.timed == timed and (steps := [s for s in history.steps if s.end > since])
-    }
+    drawn: dict[Pen, list[Step]] = {}
+    for pen, history in histories.items():
+        steps = [
+            step for step in (history.even_steps if even else history.steps) if step.end > since
+        ]
+        if steps and history.series.timed == timed:
+            drawn[pen] = steps
     if not drawn or (bands == 1 and not subject.steps):
         raise NothingToDrawError(f"There is no {measure} without both positives and negatives.")
     scale = 1000 if timed else 1  # Plotly reads numbers on a date axis as epoch milliseconds
@@ -100,15 +114,18 @@ def history_figure(
     )
 
 
-def _merged(periods: Sequence[Period]) -> list[Period]:
-    """Neighbours joined until each has enough of both classes. The last takes what is left."""
+def _merged(periods: Sequence[Period], length: float = 0) -> list[Period]:
+    """Neighbours joined until each has enough of both classes, and is this long.
+
+    The last takes what is left.
+    """
     runs: list[list[Period]] = [[]]
     positives = negatives = 0
     for period in periods:
         runs[-1].append(period)
         positives += period.bins.positives
         negatives += period.bins.events - period.bins.positives
-        if min(positives, negatives) >= MIN_PER_CLASS:
+        if min(positives, negatives) >= MIN_PER_CLASS and period.end - runs[-1][0].start >= length:
             runs.append([])
             positives = negatives = 0
     if len(runs) > 1:
