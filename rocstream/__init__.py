@@ -1,5 +1,6 @@
 """Live ROC AUC, PR AUC and drift detection for classifiers in production."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rocstream.drift.detector import DriftDetector
@@ -16,6 +17,7 @@ from rocstream.windows.sliding import SlidingWindow
 from rocstream.windows.time_window import TimeWindow
 
 if TYPE_CHECKING:
+    from rocstream.evaluation import evaluate
     from rocstream.outputs.prometheus import MonitorCollector
 
 __version__ = "0.1.0"
@@ -34,14 +36,16 @@ __all__ = [
     "TimeWindow",
     "compare",
     "compare_unpaired",
+    "evaluate",
     "rolling_roc_auc",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """Importing rocstream does not load the Prometheus client."""
-    if name != "MonitorCollector":
-        raise AttributeError(f"module 'rocstream' has no attribute {name!r}")
-    from rocstream.outputs.prometheus import MonitorCollector
+# Importing rocstream loads neither the Prometheus client nor Arrow.
+_LAZY = {"MonitorCollector": "rocstream.outputs.prometheus", "evaluate": "rocstream.evaluation"}
 
-    return MonitorCollector
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'rocstream' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

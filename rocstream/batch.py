@@ -109,9 +109,11 @@ class Batch:
         return len(self.label)
 
     def take(self, rows: Ints | Bools | slice) -> "Batch":
+        numbered = isinstance(rows, np.ndarray) and rows.dtype != bool
+
         def part(column: Any) -> Any:
             if isinstance(column, np.ndarray):
-                return column[..., rows]
+                return column.take(rows, axis=-1) if numbered else column[..., rows]
             return None if column is None else column.take(rows)
 
         by_each = {name: column.take(rows) for name, column in self.by_each.items()}

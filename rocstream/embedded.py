@@ -5,10 +5,10 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from time import time as wall_time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,18 +38,19 @@ from rocstream.scores.thresholds import Goal
 from rocstream.snapshot import Snapshot
 from rocstream.windows.window_set import Window
 
-_WAITING_EVENTS = 8192
+_WAITING_VALUES = 6 * 8192
 _MAX_SCORES = 100
 _STREAM = "calls"
 _CACHED_TYPES = {str, type(None)}
 
 
-class _Naming(NamedTuple):
-    """The model and the segments of one event."""
+@dataclass(frozen=True, eq=False)
+class _Naming:
+    """The model and the segments of one event. It is hashed by identity, which is quickest."""
 
     model: str
     segment: str
-    by_each: tuple[tuple[str, str], ...]
+    by_each: dict[str, str]
 
 
 class Monitor:
@@ -114,8 +115,8 @@ class Monitor:
         self._columns: tuple[str, ...] = (NO_NAME,)
         self._pipeline = self._new_pipeline(self._columns)
         self._namings: dict[Any, _Naming] = {}
-        # The scores, label, time, arrival, weight and naming of each single event.
-        self._waiting: list[tuple[Any, ...]] = []
+        # The scores, label, time, arrival, weight and naming of each single event, in one flat list.
+        self._waiting: list[Any] = []
         self._lock = threading.Lock()
         with _FORKING:
             _MONITORS.add(self)
@@ -163,8 +164,8 @@ class Monitor:
                 label = self._labels(y_true)
             if type(y_score) is dict:
                 self._make_room(y_score)
-            self._waiting.append((y_score, label, seconds, arrival_s, weight, naming))
-            if len(self._waiting) >= _WAITING_EVENTS:
+            self._waiting += (y_score, label, seconds, arrival_s, weight, naming)
+            if len(self._waiting) >= _WAITING_VALUES:
                 self._flush()
 
     def _one_event_scores(self, y_score: Any) -> Any:
@@ -193,7 +194,7 @@ class Monitor:
         by_each = [(_field(field), _name(value) or NO_SEGMENT) for field, value in fields]
         by_each += [(VERSION_FIELD, _name(version))] * (version is not None)
         alone = NO_NAME if isinstance(segment, Mapping) else _name(segment)
-        naming = _Naming(_name(model), alone, tuple(by_each))
+        naming = _Naming(_name(model), alone, dict(by_each))
         if cached and len(self._namings) < 100_000:
             self._namings[key] = naming
         return naming
@@ -321,32 +322,36 @@ class Monitor:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        scores, labels, seconds, arrivals, weights, namings = zip(*self._waiting, strict=True)
+        scores, labels, seconds, arrivals, weights, namings = (
+            self._waiting[at::6] for at in range(6)
+        )
         self._waiting = []
         if self._classes:
             by_row = np.transpose(scores)
-        elif len(self._columns) == 1 and dict not in map(type, scores):
+        elif len(self._columns) == 1 and dict not in {*map(type, scores)}:
             by_row = np.array([scores])
         else:
             named = [it if type(it) is dict else {NO_NAME: it} for it in scores]
             by_row = np.array([[it.get(name, np.nan) for it in named] for name in self._columns])
-        codes, distinct = Names.of(namings)
-        segments = [dict(naming.by_each) for naming in distinct]  # type: ignore[attr-defined]
+        places = {naming: place for place, naming in enumerate(dict.fromkeys(namings))}
+        codes = np.fromiter(map(places.__getitem__, namings), np.int32, len(namings))
 
-        def column(names: list[str]) -> Names:
-            return Names.of(names).take(codes)
+        def column(names: Iterable[str]) -> Names | None:
+            found = Names.of([*names])
+            return found.take(codes) if any(found.names) else None
 
+        fields = dict.fromkeys(field for naming in places for field in naming.by_each)
+        by_each = {
+            it: column(naming.by_each.get(it, NO_NAME) for naming in places) for it in fields
+        }
         batch = Batch(
             by_row,
             np.array(labels, dtype=np.int16),
             time=np.array(seconds),
             weight=None if weights.count(1.0) == len(weights) else np.array(weights),
-            model=column([naming[0] for naming in distinct]),
-            segment=column([naming[1] for naming in distinct]),
-            by_each={
-                field: column([named.get(field, NO_NAME) for named in segments])
-                for field in dict.fromkeys(field for named in segments for field in named)
-            },
+            model=column(naming.model for naming in places),
+            segment=column(naming.segment for naming in places),
+            by_each={field: names for field, names in by_each.items() if names},
         )
         self._deliver(batch, np.array(arrivals))
 

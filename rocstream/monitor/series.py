@@ -10,7 +10,7 @@ from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.estimate import Estimator
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesKey, SeriesResult, WindowResult
-from rocstream.windows.history import OF_MODEL, OF_SEGMENT, History
+from rocstream.windows.history import OF_MODEL, OF_PART, History
 from rocstream.windows.window_set import Window, WindowSet
 
 
@@ -31,7 +31,7 @@ class Series:
         self.first_time, self.last_time = math.inf, -math.inf
         self.last_scored_time = -math.inf
         """Unlike `last_time`, a label that comes after its prediction does not move it."""
-        self.history = History(OF_MODEL if key.segment is None else OF_SEGMENT)
+        self.history = History(OF_PART if any(key[1:]) else OF_MODEL)
         self._settings = settings
         self._estimator = None
         if reference is not None and reference.has_both_classes:

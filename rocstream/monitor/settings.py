@@ -7,7 +7,7 @@ from functools import cached_property
 
 from rocstream.drift.settings import DriftSettings
 from rocstream.scores.bins import Budget
-from rocstream.scores.inputs import class_labels
+from rocstream.scores.labels import ClassLabels
 from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
 
@@ -46,7 +46,7 @@ class MonitorSettings:
             names = ", ".join(window.name for window in self.windows)
             raise ValueError(f"two of the windows are the same: {names}")
         if self.classes:
-            class_labels(self.classes)
+            ClassLabels(self.classes)
         if self.max_series < max(len(self.classes), 1):
             raise ValueError(f"max_series of {self.max_series} has no room for even one model")
         self.budget  # noqa: B018 - checks max_bins and the thresholds

@@ -13,8 +13,6 @@ from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins, Budget, count, merge, take_back
 from rocstream.scores.inputs import Events
 
-# Counting has a fixed cost for each period, so this many events are gathered first.
-_GATHERED_EVENTS = 4096
 _GATHERED_PIECES = 64
 # How many periods there are of each shorter length. It must be even.
 _SHORTER_PERIODS = 12
@@ -36,11 +34,14 @@ class Resolution(NamedTuple):
     halvings: int
     """How many times that length is halved towards the present."""
     budget: Budget
+    gathered: int
+    """Counting has a fixed cost for each period, so this many events are gathered first."""
 
 
 # Coarse bins keep a history small. They move ROC AUC by less than a chart can show.
-OF_MODEL = Resolution(96, 7, Budget(256))
-OF_SEGMENT = Resolution(48, 4, Budget(128))
+OF_MODEL = Resolution(96, 7, Budget(256), 16_384)
+OF_PART = Resolution(48, 4, Budget(128), 4096)
+"""For a segment or a class."""
 
 _Piece = tuple[Events, Floats]
 _EMPTY = pack("periods", [])
@@ -94,7 +95,7 @@ class History:
         assert times is not None
         self._events, self._last = self._events + events.size, float(times[-1])
         self._pieces.append((events, times))
-        if sum(len(times) for _, times in self._pieces) >= _GATHERED_EVENTS:
+        if sum(len(times) for _, times in self._pieces) >= self._resolution.gathered:
             self._change()
         elif len(self._pieces) == _GATHERED_PIECES:
             self._pieces = [_joined(self._pieces)]

@@ -71,7 +71,7 @@ def test_corrected_labels_give_what_the_final_labels_alone_would(report):
     assert [series["segment"] for series in found["series"]] == [None, "de", "fr"]
     for series in found["series"]:
         for name, rows in ("all", standing), ("30h", last_hours(standing, 30)):
-            rows = rows[rows.country == series["segment"]] if series["segment"] else rows  # noqa: PLW2901
+            rows = rows[rows.country == series["segment"]] if series["segment"] else rows
             window = series if name == "all" else series["windows"][name]
             assert window["events"] == len(rows)
             assert window["roc_auc"] == pytest.approx(roc_auc_score(rows.label, rows.score), 1e-12)
