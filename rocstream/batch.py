@@ -109,14 +109,14 @@ class Batch:
         return len(self.label)
 
     def take(self, rows: Ints | Bools | slice) -> "Batch":
-        numbered = isinstance(rows, np.ndarray) and rows.dtype != bool
+        places = rows if isinstance(rows, slice) or rows.dtype != bool else rows.nonzero()[0]
 
         def part(column: Any) -> Any:
             if isinstance(column, np.ndarray):
-                return column.take(rows, axis=-1) if numbered else column[..., rows]
-            return None if column is None else column.take(rows)
+                return column[..., places] if isinstance(places, slice) else column.take(places, -1)
+            return None if column is None else column.take(places)
 
-        by_each = {name: column.take(rows) for name, column in self.by_each.items()}
+        by_each = {name: column.take(places) for name, column in self.by_each.items()}
         return Batch(**{name: part(getattr(self, name)) for name in _COLUMNS}, by_each=by_each)
 
     @staticmethod

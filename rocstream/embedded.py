@@ -115,7 +115,7 @@ class Monitor:
         self._columns: tuple[str, ...] = (NO_NAME,)
         self._pipeline = self._new_pipeline(self._columns)
         self._namings: dict[Any, _Naming] = {}
-        # The scores, label, time, arrival, weight and naming of each single event, in one flat list.
+        # The scores, label, time, arrival, weight and naming of each single event, in a row.
         self._waiting: list[Any] = []
         self._lock = threading.Lock()
         with _FORKING:

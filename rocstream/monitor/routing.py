@@ -61,15 +61,6 @@ class Layout:
         return replace(batch, model=None).take(rows), rows
 
 
-def routes(batch: Batch) -> Iterator[tuple[str, str | None, Rows]]:
-    """Each value of the model field with its rows, and then with each of its segments'."""
-    for named, rows in by_name(batch.model):
-        yield named, None, rows
-        for name, part in by_name(batch.segment and batch.segment.take(rows)):
-            if name != NO_NAME:
-                yield named, name, within(rows, part)
-
-
 def segments(batch: Batch) -> Iterator[tuple[Segment, Rows]]:
     """Field by field, in the order in which they first appear."""
     for field, column in ((None, batch.segment), *batch.by_each.items()):
