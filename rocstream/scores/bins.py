@@ -128,8 +128,8 @@ class Bins:
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Bins":
-        """The reverse of `state`. Raises ValueError if the parts do not fit together."""
+    def from_state(cls, state: dict[str, Any], check: bool = True) -> "Bins":
+        """The reverse of `state`. With `check`, parts that do not fit together raise ValueError."""
         columns = {
             name: np.asarray(state[name], dtype=np.float64)
             for name in ("score", "positive", "negative", "excess", "squares", "cuts")
@@ -143,7 +143,7 @@ class Bins:
             stored_excess=columns.pop("excess", None),
             **columns,
         )
-        if not bins._is_sound():
+        if check and not bins._is_sound():
             raise ValueError("its bins contradict each other")
         return bins
 

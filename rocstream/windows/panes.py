@@ -6,6 +6,7 @@ So a window is read by merging its panes, and its old edge moves a pane at a tim
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,7 +30,9 @@ class PaneContent(NamedTuple, Generic[T]):
 
 
 def histograms(budget: Budget) -> PaneContent[Bins]:
-    return PaneContent(lambda parts: merge(parts, budget), Bins.state, Bins.from_state)
+    # Panes are unpacked all the time, and only ever come from here. So their checksum will do.
+    restore = partial(Bins.from_state, check=False)
+    return PaneContent(partial(merge, budget=budget), Bins.state, restore)
 
 
 def pane_length_s(span_s: float, panes: int) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.arrays import Floats
-from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.clock import LATENESS_S, Clock
 from rocstream.eventtime.times import MAX_FUTURE_S, check_not_future, duration_s, time_s, times_s
 from rocstream.packing import pack, unpack
 from rocstream.scores import inputs
@@ -72,7 +72,8 @@ class TimeWindow(EventCollector):
         self._latest_allowed_s = -math.inf
         self._times: list[float] = []  # of the waiting events
         self._clocked = 0  # how many of those the clock has seen
-        self._oldest_s = math.inf  # among the ones that it has seen
+        self._placed = 0  # how many of them the tree's panes have been moved for
+        self._oldest_s = math.inf  # among the latter
         self._size = 0  # how many bins the last full read had
         self._cover: _Cover | None = None
 
@@ -125,21 +126,22 @@ class TimeWindow(EventCollector):
         else:
             self._flush()
             self._follow(events)
-            self._see(times)
             self._add(events, times)
 
     def _fold(self, events: inputs.Events) -> None:
-        times, clocked = np.array(self._times), self._clocked
-        self._times, self._clocked, self._oldest_s = [], 0, math.inf
-        self._see(times[clocked:])
-        self._add(events, times)
+        times, clocked, placed = np.array(self._times), self._clocked, self._placed
+        self._times, self._clocked, self._placed, self._oldest_s = [], 0, 0, math.inf
+        self._add(events, times, clocked, placed)
 
-    def _add(self, events: inputs.Events, times: Floats) -> None:
+    def _add(self, events: inputs.Events, times: Floats, clocked: int = 0, placed: int = 0) -> None:
+        self._clock.see(times[clocked:], wall_clock.time())
+        if self._cover and placed < len(times):
+            self._check_tree(times[placed:].min(), times[placed:].max(), self._clock.now)
         # While there is a tree, a pane must stay until the tree has given its events back.
         now = min(self._cover.now if self._cover else math.inf, self._clock.trusted)
         for time, rows in by_pane([self._panes], times, now):
             self._panes.add(time, count(events.take(rows), self._budget), now)
-        self._slide_tree()
+        self._slide_tree(self._clock.now)
 
     def bins(self) -> Bins:
         self._flush()
@@ -153,19 +155,19 @@ class TimeWindow(EventCollector):
     def _new_tree(self) -> "BinTree":
         from rocstream.scores.tree import BinTree
 
-        whole, now = self.bins(), self._clock.now
+        now = self._clock.now
         live = self._panes.live(now)
-        # The tree lacks the panes of stray times ahead, so it ends when the window reaches one.
-        last = self._panes.next_held(live.stop) - len(live)
+        # Merge from the newest pane back, to learn which panes make the bins as coarse as they are.
+        whole, start, last = NO_BINS, live.stop, math.inf
+        while start > live.start:
+            older = range((live.start + start) // 2, start)
+            level, start = whole.level, older.start
+            whole = merge([whole, *self._panes.parts(older)], self._budget)
+            last = start if whole.level > level else last
         if whole.squares is not None:
             last = live.start
-        elif whole.level:
-            # Bins get finer when the panes that make them as coarse as this begin to leave.
-            newer, start = NO_BINS, live.stop
-            while newer.level < whole.level:
-                older = range((live.start + start) // 2, start)
-                newer, start = merge([newer, *self._panes.parts(older)], self._budget), older.start
-            last = min(last, start)
+        # The tree lacks the panes of stray times ahead, so it ends when the window reaches one.
+        last = min(last, self._panes.next_held(live.stop) - len(live))
         self._cover = _Cover(live.start, live.stop, now, last)
         return BinTree(whole, self._budget)
 
@@ -180,24 +182,36 @@ class TimeWindow(EventCollector):
         if self._followed < len(self._scores) - 1:
             self._flush()
             return
-        times, self._clocked = np.array(self._times[self._clocked :]), len(self._times)
-        self._oldest_s = times.min(initial=self._oldest_s)
-        self._see(times)
-        if self._oldest_s / self._panes.pane_s < self._panes.live(self._clock.now).start:
+        fresh, self._placed = self._times[self._placed :], len(self._times)
+        if not fresh:
+            return
+        oldest, newest = min(fresh), max(fresh)
+        self._oldest_s = min(self._oldest_s, oldest)
+        # The clock is slow to ask, and follows a short step on from inside the window anyway.
+        if len(fresh) > 1 and 0 < newest - fresh[-2] <= LATENESS_S and self._covers(fresh[-2]):
+            now = newest
+        else:
+            self._clock.see(np.array(self._times[self._clocked :]), wall_clock.time())
+            now, self._clocked = self._clock.now, len(self._times)
+        self._check_tree(oldest, newest, now)
+        if self._panes.index(self._oldest_s) < self._panes.live(now).start:
             self._flush()
-        self._slide_tree()
+        else:
+            self._slide_tree(now)
 
-    def _see(self, times: Floats) -> None:
-        """Show the clock new times. A tree cannot stay if one of them lies outside the window."""
-        self._clock.see(times, wall_clock.time())
-        if self._cover and len(times):
-            live, pane_s = self._panes.live(self._clock.now), self._panes.pane_s
-            if not live.start <= times.min() / pane_s <= times.max() / pane_s < live.stop:
-                self._tree = self._cover = None
+    def _covers(self, time: float) -> bool:
+        cover = self._cover
+        return cover is not None and cover.first <= self._panes.index(time) < cover.stop
 
-    def _slide_tree(self) -> None:
+    def _check_tree(self, oldest: float, newest: float, now: float) -> None:
+        """Drop the tree if the events that it has just taken do not all lie in the window."""
+        live = self._panes.live(now)
+        if self._panes.index(oldest) not in live or self._panes.index(newest) not in live:
+            self._tree = self._cover = None
+
+    def _slide_tree(self, now: float) -> None:
         """Take the panes that have left the window out of the tree, or else drop the tree."""
-        tree, cover, now = self._tree, self._cover, self._clock.now
+        tree, cover = self._tree, self._cover
         self._tree = self._cover = None
         live = self._panes.live(now)
         if tree is not None and cover and cover.first <= live.start <= cover.last_first:

@@ -61,9 +61,11 @@ def test_full_panes_stay_accurate_and_bounded():
 
 
 @pytest.mark.parametrize("trouble", ["none", "weights", "late", "strays", "gaps"])
-@pytest.mark.parametrize(("max_bins", "per_pane"), [(None, 3), (64, 10), (64, 100), (1024, 300)])
+@pytest.mark.parametrize(
+    ("max_bins", "per_pane"), [(None, 1), (None, 5), (64, 10), (64, 100), (1024, 300)]
+)
 def test_reads_after_every_event_equal_full_reads(monkeypatch, max_bins, per_pane, trouble):
-    rng, size = np.random.default_rng(0), 4000
+    rng, size = np.random.default_rng(0), min(300 * per_pane, 4000)
     y_true, y_score = shaped("probabilities", size)
     rare = rng.random(size) < 0.005
     steps = rng.exponential(6 / per_pane, size) + rare * (trouble == "gaps") * rng.random(size) * 90
@@ -88,7 +90,7 @@ def test_reads_after_every_event_equal_full_reads(monkeypatch, max_bins, per_pan
         whole.update_many(*columns)
         expected = whole.roc_auc(), whole.average_precision()
         assert found == pytest.approx(expected, abs=1e-12, rel=0, nan_ok=True)
-    assert trees > 50 and not has_tree(whole)
+    assert trees > size / 80 and not has_tree(whole)
 
 
 def test_equal_times_expire_together():
