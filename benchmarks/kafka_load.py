@@ -35,15 +35,15 @@ def fill(broker, size, segments, per_s, label_delay_s=None):
     times_ms = ((time.time() - 86_400 + np.arange(size) / per_s) * 1000).astype(np.int64)
     segment = np.random.default_rng(1).integers(segments, size=size)
     columns = (column.tolist() for column in (times_ms, segment, y_score, y_true))
-    for at, (ms, own, score, label) in enumerate(zip(*columns, strict=True)):
+    for at, (ms, region, score, label) in enumerate(zip(*columns, strict=True)):
         partition = at % PARTITIONS
         if label_delay_s is None:
-            value = _EVENT % (at, ms, own, score, b'"label":%d,' % label, 10 + at % 90)
+            value = _EVENT % (at, ms, region, score, b'"label":%d,' % label, 10 + at % 90)
             producer.produce(topics[0], value, partition=partition)
         else:
             # Quix Streams joins by key and Kafka timestamp, on topics partitioned alike.
             key, later = b"%d" % at, ms + label_delay_s * 1000
-            value = _EVENT % (at, ms, own, score, b"", 10 + at % 90)
+            value = _EVENT % (at, ms, region, score, b"", 10 + at % 90)
             producer.produce(topics[0], value, key, partition, timestamp=ms)
             producer.produce(
                 topics[1], _LABEL % (at, later, label), key, partition, timestamp=later

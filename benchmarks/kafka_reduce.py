@@ -38,7 +38,7 @@ def as_if_from_many(summaries):
                 replace(
                     summary,
                     topics={
-                        name: (own[0], own[1] * WORKERS) for name, own in summary.topics.items()
+                        name: (each[0], each[1] * WORKERS) for name, each in summary.topics.items()
                     },
                     progress=[p._replace(partition=p.partition + shift) for p in summary.progress],
                 )
@@ -52,8 +52,10 @@ def measure(broker, per_s):
     )
     with running(broker, "serve", "--topic", topic, *OPTIONS) as service:
         served = steady_rate(service, "events_total")
-    with running(broker, "reduce", "--topic", topic, "--summary-topic", summaries, *OPTIONS) as own:
-        reduced = steady_rate(own, "worker_events_total")
+    with running(
+        broker, "reduce", "--topic", topic, "--summary-topic", summaries, *OPTIONS
+    ) as each:
+        reduced = steady_rate(each, "worker_events_total")
     written = [message.value() for message in broker.read(summaries)]
     broker.produce(copies, messages := [*as_if_from_many(map(decode, written))])
     with running(broker, "serve", "--summary-topic", copies, *OPTIONS) as service:

@@ -19,8 +19,9 @@ from pathlib import Path
 VERSION = "4.1.2"
 CACHE = Path(__file__).resolve().parent.parent / ".cache"
 SASL_USER, SASL_PASSWORD = "monitor", "correct-horse-battery"
+"""It may do anything. A token for any other user grants only what ACLs give that user."""
 
-_START_S = 120
+_START_S = 300
 # Always the same, so that state saved against one throwaway broker is not refused by the next.
 _CLUSTER_ID = "cm9jc3RyZWFtLWJyb2tlcg"
 _POM = f"""<project>
@@ -41,13 +42,26 @@ process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:{controller}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},SASL://127.0.0.1:{sasl},CONTROLLER://127.0.0.1:{controller}
-advertised.listeners=PLAINTEXT://127.0.0.1:{port},SASL://127.0.0.1:{sasl}
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
+listeners={listeners},CONTROLLER://127.0.0.1:{controller}
+advertised.listeners={listeners}
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL:SASL_SSL,TLS:SSL,CONTROLLER:PLAINTEXT
 inter.broker.listener.name=PLAINTEXT
-sasl.enabled.mechanisms=PLAIN
+ssl.keystore.location=keys.p12
+ssl.keystore.password={password}
+ssl.truststore.location=keys.p12
+ssl.truststore.password={password}
+listener.name.tls.ssl.client.auth=required
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512,OAUTHBEARER
 listener.name.sasl.plain.sasl.jaas.config=\
 org.apache.kafka.common.security.plain.PlainLoginModule required user_{user}="{password}";
+listener.name.sasl.scram-sha-512.sasl.jaas.config=\
+org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.sasl.oauthbearer.sasl.jaas.config=\
+org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+unsecuredLoginStringClaim_sub="broker";
+listener.name.sasl.oauthbearer.connections.max.reauth.ms=3600000
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS;User:{user};User:CN={user}
 log.dirs={data}
 auto.create.topics.enable={auto_create}
 log.retention.ms=-1
@@ -82,7 +96,7 @@ class MissingToolError(RuntimeError):
 def jars():
     """The directory of Kafka's jars, fetched if need be."""
     directory = CACHE / f"kafka-{VERSION}"
-    for tool in ["java"] if directory.exists() else ["java", "mvn"]:
+    for tool in ["java", "keytool"] + ([] if directory.exists() else ["mvn"]):
         if not shutil.which(tool):
             raise MissingToolError(f"the Kafka broker needs the program {tool}")
     CACHE.mkdir(exist_ok=True)
@@ -118,21 +132,27 @@ class Broker:
 
     def __init__(self, port=None, auto_create_topics=False):
         self._java = [*_JAVA, "-cp", f"{jars()}/*"]
-        free, sasl, controller = _free_ports(3)
+        free, sasl, tls, controller = _free_ports(4)
         self.address = f"127.0.0.1:{port or free}"
         self.sasl_address = f"127.0.0.1:{sasl}"
-        """Takes SASL PLAIN, with `SASL_USER` and `SASL_PASSWORD`."""
+        """TLS, and then PLAIN or SCRAM-SHA-512 for `SASL_USER`, or an unsigned OAuth token."""
+        self.tls_address = f"127.0.0.1:{tls}"
+        """TLS, for a client that shows the key in `keystore`."""
         self.process = None
         self._directory = Path(tempfile.mkdtemp(prefix="rocstream-kafka-"))
+        self.data = self._directory / "data"
+        self.certificate = self._directory / "certificate.pem"
+        self.keystore = self._directory / "keys.p12"
+        """Its password is `SASL_PASSWORD`."""
         self._log = self._directory / "broker.log"
+        addresses = {"PLAINTEXT": self.address, "SASL": self.sasl_address, "TLS": self.tls_address}
         (self._directory / "server.properties").write_text(
             _PROPERTIES.format(
-                port=port or free,
-                sasl=sasl,
+                listeners=",".join(f"{name}://{address}" for name, address in addresses.items()),
                 controller=controller,
                 user=SASL_USER,
                 password=SASL_PASSWORD,
-                data=self._directory / "data",
+                data=self.data,
                 auto_create=str(auto_create_topics).lower(),
             )
         )
@@ -157,9 +177,8 @@ class Broker:
         """Returns once it takes requests. Does nothing if it is running."""
         if self.process and self.process.poll() is None:
             return
-        if not (self._directory / "data").exists():
-            arguments = ["format", f"--cluster-id={_CLUSTER_ID}", "--config=server.properties"]
-            _run([*self._java, "kafka.tools.StorageTool", *arguments], self._directory)
+        if not self.data.exists():
+            self._set_up()
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*self._java, "kafka.Kafka", "server.properties"],
@@ -173,6 +192,15 @@ class Broker:
             if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"Kafka did not start:\n{self.log[-4000:]}")
             time.sleep(0.1)
+
+    def _set_up(self):
+        store = ["-keystore", self.keystore, "-storepass", SASL_PASSWORD]
+        key = ["-keyalg", "EC", "-dname", f"CN={SASL_USER}", "-ext", "SAN=ip:127.0.0.1"]
+        _run(["keytool", "-genkeypair", *store, *key], self._directory)
+        _run(["keytool", "-exportcert", *store, "-rfc", "-file", self.certificate], self._directory)
+        scram = f"--add-scram=SCRAM-SHA-512=[name={SASL_USER},password={SASL_PASSWORD}]"
+        arguments = ["format", f"--cluster-id={_CLUSTER_ID}", "--config=server.properties", scram]
+        _run([*self._java, "kafka.tools.StorageTool", *arguments], self._directory)
 
     def stop(self):
         """An orderly shutdown."""

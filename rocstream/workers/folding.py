@@ -1,4 +1,4 @@
-"""Folding a worker's events into a histogram for each series and second."""
+"""Folding a worker's events into a histogram for each second and combination of segments."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,21 +8,22 @@ from numpy.typing import NDArray
 
 from rocstream.arrays import Ints, run_starts
 from rocstream.batch import NO_NAME, Batch, Names
-from rocstream.monitor.routing import Layout
-from rocstream.scores.bins import Budget, count
-from rocstream.workers.summaries import Pane, Summary
+from rocstream.scores.bins import count
+from rocstream.workers.agreement import Agreement
+from rocstream.workers.summaries import FoldedSecond, Summary
 
 # With weights: the score, two weights, two sums of squares, and the excess.
 _BIN_BYTES = 48
 
 
-def fold(summary: Summary, batch: Batch, layout: Layout, budget: Budget, max_bytes: int) -> Summary:
+def fold(summary: Summary, batch: Batch, agreement: Agreement, max_bytes: int) -> Summary:
     """The summary with these stamped events in it.
 
     A histogram is smaller than its events only once they number about twice its bins. Panes with
     fewer stay as rows, and so does any whose histogram might not fit in a message. A sparse stream
     therefore costs by the event, and never by the pane.
     """
+    layout, budget = agreement.layout, agreement.budget
     if batch.weight is not None:
         batch = batch.take(batch.weight > 0)
     if not len(batch):
@@ -38,11 +39,12 @@ def fold(summary: Summary, batch: Batch, layout: Layout, budget: Budget, max_byt
         rows = order[start : start + size]
         times, first = batch.time[rows], rows[0]
         names = _name(batch.model, first), _name(batch.segment, first)
+        by_each = {field: _name(column, first) for field, column in batch.by_each.items()}
         for column in range(len(batch.scores)):
             events, _ = layout.events(batch, column, rows)
             if events.size:
                 when = float(times.max()), float(np.floor(batch.stamp[first]))
-                panes.append(Pane(*names, column, *when, count(events, budget)))
+                panes.append(FoldedSecond(*names, by_each, column, *when, count(events, budget)))
     return replace(
         summary,
         panes=panes,
@@ -54,7 +56,8 @@ def _pane_codes(batch: Batch) -> Ints:
     """Equal for the events of one pane, and rising with time."""
     assert batch.time is not None and batch.stamp is not None
     seconds = np.floor(batch.time)
-    names = [column.codes for column in (batch.model, batch.segment) if column is not None]
+    columns = batch.model, batch.segment, *batch.by_each.values()
+    names = [column.codes for column in columns if column is not None]
     codes = _ranks(seconds)
     for column in (np.floor(batch.stamp) - seconds, *names):
         if column.any():

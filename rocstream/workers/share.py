@@ -3,19 +3,21 @@
 import json
 import zlib
 from base64 import b64decode, b64encode
-from contextlib import suppress
+from collections import defaultdict
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from rocstream.commands.options import Settings, flag
+from rocstream.errors import UserError
 from rocstream.eventtime.streams import Stream
 from rocstream.packing import pack, unpack
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.partition import Partition
-from rocstream.sources.kafka.reader import Reader
+from rocstream.sources.kafka.reader import PartitionReader
+from rocstream.sources.kafka.settings import KafkaSettings
+from rocstream.sources.kafka.survey import was_remade
 from rocstream.sources.kafka.topics import SERVER_MARK
-from rocstream.workers.agreement import agreed
+from rocstream.workers.agreement import Agreement, disagreements
 
 _DEFAULTS = {
     # A dead worker's partitions wait this long, and the server's drift tests with them.
@@ -24,19 +26,25 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 5000,
 }
 _ASK_S = 2.0
+# What a broker keeps beside a committed offset, by default.
+_METADATA_CHARS = 4096
 
 
-class Share(Reader):
-    """All that a worker knows of a partition comes from the group's commit, clock included."""
+class Share(PartitionReader):
+    """All that a worker knows of a partition comes from the metadata of the group's commit.
 
-    def __init__(self, settings: Settings, clients: Clients) -> None:
+    That is a JSON list: the topic's id, a `packing` record of the clocks, the leader epoch and the
+    negative label, and a digest of each option that the workers must agree on.
+    """
+
+    def __init__(self, settings: KafkaSettings, agreement: Agreement, clients: Clients) -> None:
         self._group = settings.group or f"rocstream-reduce-{settings.summary_topic}"
-        topics = sorted(set(settings.topic))
+        topics = [*settings.topics]
         super().__init__(clients, clients.consumer(self._group, _DEFAULTS), topics)
-        shared = agreed(settings) | {"topic": topics, "summary_topic": settings.summary_topic}
-        # Digests, since a commit has room for only 4 kB.
-        self._digests = {name: zlib.crc32(json.dumps(own).encode()) for name, own in shared.items()}
-        self.streams: dict[Partition, Stream] = {}
+        shared = agreement.options | {"topic": topics, "summary_topic": settings.summary_topic}
+        self._digests = {name: zlib.crc32(json.dumps(it).encode()) for name, it in shared.items()}
+        self._negative = agreement.fields.negative
+        self.streams: dict[Partition, Stream] = defaultdict(Stream)
         self.assigned: list[TopicPartition] = []
         self.membership: Any = None
         """The group's generation at the time of assignment, by which the broker fences us."""
@@ -47,7 +55,7 @@ class Share(Reader):
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
         # Asked later, an expelled consumer may claim to be no member, and those are not fenced.
         self.membership = consumer.consumer_group_metadata()
-        self.assigned = places
+        self.assigned, self.refusal = places, None
         self.forget()
 
     def _on_revoke(self, _consumer: Consumer, _places: list[TopicPartition]) -> None:
@@ -55,7 +63,8 @@ class Share(Reader):
 
     def forget(self) -> None:
         """Drop what has not been committed. It is read again, here or by another worker."""
-        self.partitions, self.streams = {}, {}
+        self.partitions = {}
+        self.streams.clear()
         self.consumer.assign([])
 
     def steer(self) -> None:
@@ -65,59 +74,62 @@ class Share(Reader):
             self.sight()
         if self.assigned and not self.partitions:
             self._load()
-        changed = False
-        for own in self.partitions.values():
-            if own.fetching and (own.absent or own.refused_at):
-                own.fetching, changed = False, True
-            if not own.fetching and self.find_start(own):
-                own.fetching = changed = True
+        partitions, changed = self.partitions.values(), False
+        for partition in partitions:
+            if partition.fetching and (partition.absent or partition.refused_at):
+                partition.fetching, changed = False, True
+            if not partition.fetching and self.find_start(partition):
+                partition.fetching = changed = True
         if changed:
-            self.consumer.assign([own.place() for own in self.partitions.values() if own.fetching])
+            self.consumer.assign([it.start_fetching() for it in partitions if it.fetching])
 
     def _load(self) -> None:
-        if not self.survey.up or any(own.topic not in self.topic_ids for own in self.assigned):
+        if not self.survey.up or any(place.topic not in self.topic_ids for place in self.assigned):
             return
-        # This waits for any transaction that a former owner left open.
-        with suppress(KafkaException):
+        try:
+            # This waits for any transaction that a former owner left open.
             places = self.consumer.committed(self.assigned, _ASK_S)
-            if not any(place.error for place in places):
-                self.partitions = {(p.topic, p.partition): self._partition(p) for p in places}
-                self.sight()
+        except KafkaException:
+            return
+        if not any(place.error for place in places):
+            self.partitions = {(it.topic, it.partition): self._partition(it) for it in places}
+            self.sight()
 
     def _partition(self, place: TopicPartition) -> Partition:
         if place.metadata == SERVER_MARK:
-            raise ValueError(
+            raise UserError(
                 f"the group {self._group} holds the offsets of rocstream serve, and workers would "
                 "skip what it has read; give them another --group"
             )
         try:
-            topic_id, clock, digests = json.loads(place.metadata or "")
-            changed = [flag(n) for n, own in self._digests.items() if digests.get(n, own) != own]
-        except (AttributeError, TypeError, ValueError):  # none yet, or set with another tool
+            topic_id, record, digests = json.loads(place.metadata or "")
+            changed = disagreements(self._digests, digests).values()
+        except (TypeError, ValueError):  # There is no commit yet, or another tool made it.
             return Partition(place.topic, place.partition, max(place.offset, -1))
         if changed:
-            raise ValueError(
+            raise UserError(
                 f"the other workers of the group {self._group} have a different "
                 f"{' and '.join(changed)}. New settings need a new --summary-topic and --group"
             )
-        if topic_id != self.topic_ids[place.topic]:
+        if was_remade(topic_id, self.topic_ids[place.topic]):
             return Partition(place.topic, place.partition)
-        partition = Partition(place.topic, place.partition, place.offset)
-        if isinstance(clock, str):
-            self.streams[partition] = unpack("stream", b64decode(clock), Stream.from_state)
+        if not isinstance(record, str):  # Release 0.1.0 had two times here.
+            return Partition(place.topic, place.partition, place.offset)
+        saved = unpack("commit", zlib.decompress(b64decode(record)), dict)
+        partition = Partition(place.topic, place.partition, place.offset, epoch=saved["epoch"])
+        self._negative.label = self._negative.label or saved["negative"]
+        if "stream" in saved:
+            self.streams[partition] = Stream.from_state(saved["stream"])
         return partition
 
-    def stream_of(self, partition: Partition) -> Stream:
-        if partition not in self.streams:
-            self.streams[partition] = Stream()
-        return self.streams[partition]
-
     def commit_of(self, partition: Partition) -> TopicPartition:
-        """A commit has room for 4 kB. A stream with too many clocks for that begins them anew."""
-        clock = b64encode(pack("stream", self.stream_of(partition).state())).decode()
-        saved = [
-            self.topic_ids[partition.topic],
-            clock if len(clock) < 3400 else None,
-            self._digests,
-        ]
-        return TopicPartition(partition.topic, partition.number, partition.done, json.dumps(saved))
+        """If the clocks of its models do not fit, the partition's next owner begins them anew."""
+
+        def metadata(saved: dict[str, Any]) -> str:
+            record = b64encode(zlib.compress(pack("commit", saved), 1)).decode()
+            return json.dumps([self.topic_ids[partition.topic], record, self._digests])
+
+        least = {"epoch": partition.epoch, "negative": self._negative.label}
+        text = metadata(least | {"stream": self.streams[partition].state()})
+        text = text if len(text) <= _METADATA_CHARS else metadata(least)
+        return TopicPartition(partition.topic, partition.number, partition.done, text)

@@ -17,15 +17,18 @@ from numpy.typing import NDArray
 
 from rocstream.arrays import Floats
 from rocstream.batch import Batch, Names
-from rocstream.packing import FormatError, pack, unpack
+from rocstream.errors import UserError
+from rocstream.packing import FormatError, NewerFormatError, pack, unpack, version_of
 from rocstream.scores.bins import Bins
 from rocstream.scores.inputs import usable_weights
 
-FORMAT = 1
+REPORT_S = 1.0
+"""How often a worker reports, at most."""
 MAX_BYTES = 1_000_000
 """The most that a summary holds, before or after compression. Brokers take this by default."""
 
 _KIND, _BODY = "summary", "summary body"
+_FORMAT = version_of(_BODY)
 _LAST_S = 1e12
 _DECIMAL_SCALES = (10**2, 10**4, 10**6, 10**8)
 _ZSTD = pa.Codec("zstd", 1)
@@ -36,28 +39,27 @@ Reading = Annotated[float, msgspec.Meta(le=_LAST_S)]
 """Of a clock, which starts at minus infinity."""
 
 
-class NewerFormatError(Exception):
-    """A whole summary that this release cannot read. Skipping it would lose its events."""
-
-
-class Progress(NamedTuple):
-    """The offsets of one partition that a transaction covers, and its clock after them."""
+class Coverage(NamedTuple):
+    """The offsets of one partition that a transaction covers."""
 
     topic: str
     partition: Count
     start: Count
     end: Count
-    newest: Reading
-    second: Reading
-    idle: bool
-    """Whether the partition had nothing more to read."""
+    passed: Reading
+    """The event time before which the partition is then complete."""
+    idle: bool = False
+    """Whether it had nothing more to read."""
+    cut_back: bool = False
+    """Whether its log was cut back to `start`, so that these offsets hold new records."""
 
 
-class Pane(NamedTuple):
-    """One score of the events that share a model, a segment, a second and a second of stamp."""
+class FoldedSecond(NamedTuple):
+    """One score of the events that share a model, all segments, a second and a second of stamp."""
 
     model: str
     segment: str
+    by_each: dict[str, str]
     column: Count
     time: Time
     """Of its newest event."""
@@ -72,13 +74,14 @@ class Summary:
     settings: dict[str, Any]
     topics: dict[str, tuple[str, Count]]
     """The id of each topic, and how many partitions it has."""
-    progress: list[Progress]
+    progress: list[Coverage]
     last: bool = True
     read: Count = 0
     rejected: dict[str, Count] = field(default_factory=dict)
-    newest: list[Time] = field(default_factory=list)
-    """The two newest times among the events in the transaction's panes."""
-    panes: list[Pane] = field(default_factory=list)
+    misdated: dict[str, Count] = field(default_factory=dict)
+    negative: str | None = None
+    """The label that the worker takes as negative, although no option names it."""
+    panes: list[FoldedSecond] = field(default_factory=list)
     rows: Any = None
     """A `Batch` of the events whose panes are too small to gain from a histogram."""
 
@@ -91,7 +94,7 @@ def encode(summary: Summary, max_bytes: int = MAX_BYTES) -> Iterator[bytes]:
     body = pack(_BODY, vars(summary) | {"panes": panes, "rows": rows})
     if len(body) <= room:
         dealt = np.frombuffer(body + bytes(-len(body) % 8), np.uint8).reshape(-1, 8).T.tobytes()
-        yield pack(_KIND, [FORMAT, len(body), _ZSTD.compress(dealt, asbytes=True)])
+        yield pack(_KIND, [_FORMAT, len(body), _ZSTD.compress(dealt, asbytes=True)])
         return
     for part in _split(summary, 1 + int(1.1 * len(body)) // room):
         yield from encode(part, max_bytes)
@@ -107,11 +110,9 @@ def _split(summary: Summary, pieces: int) -> list[Summary]:
         cuts = [slice(start, start + step) for start in range(0, size, step)]
         parts = [{"panes": panes[cut]} if panes else {"rows": rows.take(cut)} for cut in cuts]
     else:
-        raise ValueError("a summary does not fit in a message; raise the topic's max.message.bytes")
-    for part in parts[1:]:
-        part["newest"] = []
+        raise UserError("a summary does not fit in a message; raise the topic's max.message.bytes")
     for part in parts[:-1]:
-        part |= {"last": False, "read": 0, "rejected": {}}
+        part |= {"last": False, "read": 0, "rejected": {}, "misdated": {}}
     return [replace(summary, **part) for part in parts]
 
 
@@ -121,8 +122,10 @@ def decode(message: bytes) -> Summary:
 
 
 def _body(envelope: list[Any]) -> bytes:
-    if type(envelope[0]) is int and envelope[0] > FORMAT:
-        raise NewerFormatError(f"has format {envelope[0]}; this release reads format {FORMAT}")
+    if type(envelope[0]) is int and envelope[0] > _FORMAT:
+        raise NewerFormatError(
+            f"the summary has format {envelope[0]}; this release reads format {_FORMAT}"
+        )
     _, size, compressed = msgspec.convert(envelope, tuple[int, int, bytes])
     if not 0 < size <= MAX_BYTES:
         raise ValueError(f"it claims to hold {size} bytes")
@@ -137,7 +140,7 @@ def _summary(data: Any) -> Summary:
     summary = msgspec.convert(data, Summary)
     panes = [pane._replace(bins=Bins.from_state(pane.bins)) for pane in summary.panes]
     rows = None if summary.rows is None else _rows(summary.rows)
-    if not all(own.topic in summary.topics and own.start <= own.end for own in summary.progress):
+    if not all(it.topic in summary.topics and it.start <= it.end for it in summary.progress):
         raise ValueError("its offsets contradict each other")
     if not all(0 < pane.bins.events < 1 << 53 for pane in panes):
         raise ValueError("a pane has no events, or too many")
@@ -183,6 +186,7 @@ def _rows_state(rows: Batch) -> dict[str, Any]:
         "exact": [exact, rows.time[exact]],
         "model": _names_state(rows.model),
         "segment": _names_state(rows.segment),
+        "by_each": {name: _names_state(column) for name, column in rows.by_each.items()},
     }
 
 
@@ -218,11 +222,9 @@ def _rows(state: dict[str, Any]) -> Batch:
             raise ValueError("a column of its events is out of range")
         return whole
 
-    def names(own: list[Any] | None) -> Names | None:
-        if own is None:
-            return None
-        text = msgspec.convert(own[1], list[str])
-        return Names(column(own[0], 0, len(text) - 1).astype(np.int32), text)
+    def names(saved: list[Any]) -> Names:
+        text = msgspec.convert(saved[1], list[str])
+        return Names(column(saved[0], 0, len(text) - 1).astype(np.int32), text)
 
     time = column(state["second"], -_LAST_S, _LAST_S)
     stamp = time + column(state["lateness"], -2 * _LAST_S, 2 * _LAST_S)
@@ -238,5 +240,9 @@ def _rows(state: dict[str, Any]) -> Batch:
         raise ValueError("its events are not sound")
     time[exact] = times
     label = column(state["label"], 0, 2**15 - 1).astype(np.int16)
-    model, segment = names(state["model"]), names(state["segment"])
-    return Batch(scores, label, time, weight, model, segment, stamp=stamp)
+    model, segment = (
+        None if state[it] is None else names(state[it]) for it in ("model", "segment")
+    )
+    fields = msgspec.convert(state["by_each"], dict[str, Any])
+    by_each = {name: names(saved) for name, saved in fields.items()}
+    return Batch(scores, label, time, weight, model, segment, stamp=stamp, by_each=by_each)

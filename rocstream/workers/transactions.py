@@ -1,15 +1,15 @@
 """Writing summaries, dead letters and consumed offsets as one Kafka transaction."""
 
-import logging
+import math
 import threading
 import time
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
@@ -17,12 +17,12 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
-from rocstream.commands.options import Settings
+from rocstream.errors import UserError
+from rocstream.logs import log
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.dead_letters import Letter
+from rocstream.sources.kafka.settings import KafkaSettings
 from rocstream.workers.summaries import MAX_BYTES
-
-log = logging.getLogger("rocstream")
 
 _DEFAULTS = {
     # A transaction that a dead worker left open hides later summaries for this long.
@@ -32,19 +32,22 @@ _DEFAULTS = {
     # A second's dead letters can be more than the default.
     "queue.buffering.max.messages": 0,
 }
-_SLICE_S = 2.0
-_PATIENCE_S = 20.0
+_TRY_S = 2.0
 # What Kafka adds to a message.
 _FRAMING_BYTES = 512
 
 
 class Transactions:
-    """After any failure, `connect` again. That settles the failed transaction, one way or other."""
+    """After any failure, `connect` again. That settles the failed transaction, one way or other.
 
-    def __init__(self, settings: Settings, clients: Clients) -> None:
+    Each new producer has the same transactional id, so the broker fences the one before it.
+    """
+
+    def __init__(self, settings: KafkaSettings, clients: Clients) -> None:
         assert settings.summary_topic is not None
         self.ready = False
-        self.problem: str | None = "connecting to Kafka"
+        self.problem: str | None = None
+        """The last failure. Only a commit shows that it is over."""
         self.max_bytes = 0
         """The longest summary that the topic takes."""
         self._topic, self._dead_topic = settings.summary_topic, settings.dead_letter_topic
@@ -52,40 +55,52 @@ class Transactions:
         self._id = f"rocstream-{uuid.uuid4()}"
         self._max_letter_bytes = 0
         self._producer: Producer | None = None
+        self._commit: Future[Exception | None] = Future()
+        # By this time the broker has aborted a transaction, so its producer is replaced.
+        timeout_ms = (_DEFAULTS | clients.options.values)["transaction.timeout.ms"]
+        self._patience_s = float(timeout_ms) / 1000 + _TRY_S
+        self._give_up_at = math.inf
 
     def connect(self, admin: AdminClient) -> None:
         """One short try at becoming `ready`."""
+        what = f"cannot use the topic {self._dead_topic}"
         try:
             if self._producer is None:
                 if self._dead_topic:
                     self._max_letter_bytes = self._prepare(admin, self._dead_topic)
+                what = f"cannot use the topic {self._topic}"
                 self.max_bytes = self._prepare(admin, self._topic)
                 batches = min(self.max_bytes, self._max_letter_bytes or MAX_BYTES)
                 defaults = _DEFAULTS | {"batch.size": batches}
                 self._producer = self._clients.producer(defaults, {"transactional.id": self._id})
-            self._producer.init_transactions(_SLICE_S)
-            self.ready, self.problem = True, None
+                self._give_up_at = time.monotonic() + self._patience_s
+            what = "cannot start transactions"
+            self._producer.init_transactions(_TRY_S)
+            self.ready = True
         except KafkaException as error:
-            if not error.args[0].retriable():
-                self._fail(f"cannot write to {self._topic}", error)
-                time.sleep(_SLICE_S / 4)
+            patient = self._producer is not None and time.monotonic() < self._give_up_at
+            if not (patient and error.args[0].retriable()):
+                self._fail(what, error)
+                time.sleep(_TRY_S / 4)
 
     def _prepare(self, admin: AdminClient, topic: str) -> int:
         """Make the topic if it is missing. Says how long a message it takes."""
-        limit = min(int(self._clients.options.get("message.max.bytes", MAX_BYTES)), MAX_BYTES)
+        limit = min(
+            int(self._clients.options.values.get("message.max.bytes", MAX_BYTES)), MAX_BYTES
+        )
+        # This takes only the right to write, where asking for its settings takes DescribeConfigs.
+        described = admin.describe_topics(TopicCollection([topic]), request_timeout=_TRY_S)[topic]
+        if _fails_with(described, KafkaError.UNKNOWN_TOPIC_OR_PART):
+            made = admin.create_topics([NewTopic(topic, 1)], request_timeout=_TRY_S)[topic]
+            if not _fails_with(made, KafkaError.TOPIC_ALREADY_EXISTS):
+                log.info("made the topic %s", topic)
         resource = ConfigResource(ResourceType.TOPIC, topic)
-        try:
-            config = admin.describe_configs([resource], request_timeout=_SLICE_S)[resource].result()
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                return limit - _FRAMING_BYTES
-            if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                raise
-            admin.create_topics([NewTopic(topic, 1)], request_timeout=_SLICE_S)[topic].result()
-            log.info("made the topic %s", topic)
-            raise KafkaException(KafkaError(KafkaError._RETRY, retriable=True)) from None
+        asked = admin.describe_configs([resource], request_timeout=_TRY_S)[resource]
+        if _fails_with(asked, KafkaError.TOPIC_AUTHORIZATION_FAILED):
+            return limit - _FRAMING_BYTES
+        config = asked.result()
         if "compact" in config["cleanup.policy"].value:
-            raise ValueError(f"the topic {topic} is compacted, and would not keep every record")
+            raise UserError(f"the topic {topic} is compacted, and would not keep every record")
         return min(limit, int(config["max.message.bytes"].value)) - _FRAMING_BYTES
 
     def commit(
@@ -94,28 +109,43 @@ class Transactions:
         letters: Sequence[Letter],
         offsets: list[TopicPartition],
         membership: Any,
-    ) -> Future[bool]:
-        """Whether it is known to have committed. Call nothing else until that is settled.
+    ) -> None:
+        """Start a transaction. Call nothing but `outcome` until that gives one.
 
-        A thread does the work, as the client can block for far longer than it is told to.
+        A thread does the work, since sending the offsets can block for ever if the broker dies
+        meanwhile, whatever timeout it is given.
         """
-        producer, outcome = self._producer, Future[bool]()
+        producer, ended = self._producer, Future[Exception | None]()
         assert producer is not None
+        self._commit, self._give_up_at = ended, time.monotonic() + self._patience_s
 
         def run() -> None:
             try:
                 self._write(producer, summaries, letters)
-                producer.send_offsets_to_transaction(offsets, membership, _PATIENCE_S)
-                producer.commit_transaction(_PATIENCE_S)
-                outcome.set_result(True)
+                producer.send_offsets_to_transaction(offsets, membership, self._patience_s)
+                producer.commit_transaction(self._patience_s)
             except (KafkaException, BufferError) as error:
-                self._fail("a transaction failed, so its events will be read again", error)
-                outcome.set_result(False)
-            except BaseException as error:
-                outcome.set_exception(error)
+                with suppress(KafkaException):
+                    producer.abort_transaction(_TRY_S / 2)
+                ended.set_result(error.with_traceback(None))
+            else:
+                ended.set_result(None)
 
         threading.Thread(target=run, name="kafka-commit", daemon=True).start()
-        return outcome
+
+    def outcome(self, timeout_s: float) -> bool | None:
+        """Whether the transaction is known to have committed. None while it is under way."""
+        if wait([self._commit], timeout_s).done:
+            error = self._commit.result()
+        elif time.monotonic() < self._give_up_at:
+            return None
+        else:
+            error = TimeoutError(f"no answer in {self._patience_s:.0f} s")
+        if error:
+            self._fail(f"cannot commit to {self._topic}, so events will be read again", error)
+        else:
+            self.problem = None
+        return not error
 
     def _write(
         self, producer: Producer, summaries: Sequence[bytes], letters: Sequence[Letter]
@@ -132,7 +162,15 @@ class Transactions:
     def _fail(self, what: str, error: Exception) -> None:
         self._clients.warn(what, error)
         self.ready, self.problem = False, f"{what}: {self._clients.explain(error)}"
-        if self._producer is not None:
-            with suppress(KafkaException):
-                self._producer.abort_transaction(_SLICE_S / 2)
         self._producer = None
+
+
+def _fails_with(answer: Future[Any], code: int) -> bool:
+    """Wait for an admin client's answer. Any other error than this one is raised."""
+    try:
+        answer.result()
+    except KafkaException as error:
+        if error.args[0].code() != code:
+            raise
+        return True
+    return False

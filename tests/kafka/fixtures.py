@@ -1,4 +1,4 @@
-"""The `broker` fixture: one real Kafka broker, shared by every test of a run."""
+"""The fixtures `broker`, one real Kafka broker for every test of a run, and `registry`."""
 
 import json
 import uuid
@@ -108,3 +108,11 @@ def broker():
         unavailable(str(error))
     with cluster:
         yield cluster
+
+
+@pytest.fixture
+def registry():
+    from tests.kafka.registry import MockRegistry  # It takes a while to import.
+
+    with MockRegistry() as server:
+        yield server

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from confluent_kafka import Uuid
 
 from rocstream.commands.assembly import assemble
 from rocstream.commands.kafka import kafka_source
@@ -37,7 +38,7 @@ class Recorder:
     def read(self, events):
         def enough():
             self.step(0.01)
-            held = sum(own.held for own in self.source._reader.partitions.values())
+            held = sum(each.held for each in self.source._reader.partitions.values())
             self.most_held = max(self.most_held, held)
             if len(self.times) > 100:
                 open_s = self.times[-1] - self.watermark()
@@ -53,11 +54,11 @@ class Recorder:
 
 def test_a_partition_far_ahead_waits_on_the_broker_and_resumes_exactly(broker, monkeypatch):
     monkeypatch.setattr("rocstream.sources.kafka.topics._HELD_EVENTS", 3000)
-    monkeypatch.setattr("rocstream.sources.kafka.records._BATCH_RECORDS", 2000)
+    monkeypatch.setattr("rocstream.sources.kafka.records._BATCH_EVENTS", 2000)
     events, topic = story(90_000), broker.create_topic(3)
     for partition, part in enumerate([events[30_000::2], events[:30_000], events[30_001::2]]):
         spoilt = [
-            own for at, event in enumerate(part) for own in [event, b"?"][: 1 + (not at % 500)]
+            each for at, event in enumerate(part) for each in [event, b"?"][: 1 + (not at % 500)]
         ]
         broker.produce(topic, spoilt, partition)
     settings = Settings(kafka=broker.address, topic=(topic,))
@@ -89,11 +90,23 @@ def test_a_log_that_was_cut_back_is_read_on_from_its_new_end(broker, caplog):
     settings = Settings(kafka=broker.address, topic=(topic,))
     with closing(Recorder(settings)) as first:
         position = first.read(100)
-    position["partitions"][0][2] = 150
+    position["partitions"][0][2:] = 150, events[150]["timestamp"], None
     with closing(Recorder(settings, position)) as second:
         eventually(lambda: second.read(0) and "was cut back from 150 to 100" in caplog.text)
         broker.produce(topic, events[100:])
         second.read(100)
+    assert second.times == [event["timestamp"] for event in events[100:]]
+
+
+def test_a_topic_id_that_goes_from_zero_to_real_is_the_same_topic(broker):
+    events, topic = story(200), broker.create_topic()
+    broker.produce(topic, events[:100])
+    settings = Settings(kafka=broker.address, topic=(topic,))
+    with closing(Recorder(settings)) as first:
+        position = first.read(100)
+    broker.produce(topic, events[100:])
+    with closing(Recorder(settings, position | {"ids": {topic: str(Uuid(0, 0))}})) as second:
+        assert second.read(100)["ids"] == position["ids"]
     assert second.times == [event["timestamp"] for event in events[100:]]
 
 

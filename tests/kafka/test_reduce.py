@@ -1,72 +1,15 @@
 """Workers and their server, as real commands on the real broker."""
 
-import os
 import random
 import signal
-import sys
 import uuid
-from contextlib import ExitStack
 
 import pytest
 
 from tests.kafka.streams import assert_comes_to, assert_measures, episodes, in_order, story
+from tests.kafka.workers import SHARED, Group, is_stopped
 from tests.serving import Service, run
 from tests.support import eventually
-
-SHARED = ["--by", "channel"]
-WINDOWS = ["--window", "all", "--window", "5m"]
-QUICK = [
-    *("--kafka-option", "session.timeout.ms=4000"),
-    *("--kafka-option", "transaction.timeout.ms=4000"),
-]
-# A worker that sends itself a signal before a given step of its first transaction with events.
-INTERRUPTED = """
-import signal, sys
-from rocstream.cli import main
-from rocstream.sources.kafka import clients
-
-signals, step = [int(sys.argv[1])], sys.argv[2]
-
-class Producer(clients.Producer):
-    has_events = False
-
-    def produce(self, topic, value, **options):
-        self.has_events |= len(value) > 2000
-        super().produce(topic, value, **options)
-
-def interrupted(self, *arguments):
-    if self.has_events and signals:
-        self.flush()
-        signal.raise_signal(signals.pop())
-    getattr(super(Producer, self), step)(*arguments)
-
-setattr(Producer, step, interrupted)
-clients.Producer = Producer
-sys.exit(main(sys.argv[3:]))
-"""
-
-
-class Group(ExitStack):
-    def __init__(self, directory, broker, partitions=4, summaries=None):
-        super().__init__()
-        self.directory, self.broker = directory, broker
-        self.topic = broker.create_topic(partitions)
-        self.summaries = summaries or f"summaries-{uuid.uuid4().hex[:8]}"
-        self.common = ["--kafka", broker.address, "--summary-topic", self.summaries]
-        self.reduce = ["reduce", *self.common, "--topic", self.topic, *QUICK]
-
-    def worker(self, *arguments):
-        return self.enter_context(Service(self.directory, *self.reduce, *(arguments or SHARED)))
-
-    def server(self, *arguments):
-        command = ["serve", *self.common, *WINDOWS, *(arguments or SHARED)]
-        return self.enter_context(Service(self.directory, *command))
-
-    def interrupted_worker(self, monkeypatch, number, step):
-        with monkeypatch.context() as patch:
-            command = [sys.executable, "-c", INTERRUPTED, str(int(number)), step]
-            patch.setattr("tests.serving.COMMAND", command)
-            return self.worker()
 
 
 def has_partitions(worker, count):
@@ -133,10 +76,6 @@ def test_a_worker_frozen_past_its_timeout_returns(tmp_path, broker, monkeypatch,
         assert_measures(metrics, events)
         assert not any(metrics.values_of("rejected_events_total"))
         frozen.metrics_when(lambda m: m.value("worker_events_total") > 0)
-
-
-def is_stopped(pid):
-    return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG)
 
 
 def test_bad_records_lost_records_and_a_topic_made_again(tmp_path, broker):

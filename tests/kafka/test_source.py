@@ -113,8 +113,8 @@ def test_two_topics_join_across_kills_with_one_far_ahead(tmp_path, broker):
     ):
         # Time has passed the last label, less the wait and the allowance for lateness.
         expired = sum(e["timestamp"] < labels[-1]["timestamp"] - 32 for e in events[::10])
-        for own in (service, unbroken):
-            metrics = own.metrics_when(lambda m: m.value("join_expired_total") == expired)
+        for each in (service, unbroken):
+            metrics = each.metrics_when(lambda m: m.value("join_expired_total") == expired)
             assert metrics.value("events_total") == len(predictions) + len(labels) + 100
             assert metrics.value("join_repeats_total", side="label") == 100
             assert metrics.value("join_unmatched_labels_total") == 0

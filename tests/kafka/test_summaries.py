@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rocstream.batch import Batch, Decoded, Names
+from rocstream.batch import VERSION_FIELD, Batch, Decoded, Names
 from rocstream.commands.assembly import assemble
 from rocstream.commands.fields import event_fields
+from rocstream.commands.kafka import agreement
 from rocstream.commands.options import Settings
 from rocstream.eventtime.clock import Clock
 from rocstream.eventtime.streams import Standing
@@ -23,13 +24,14 @@ from rocstream.packing import pack, unpack
 from rocstream.pipeline.source import Delivery
 from rocstream.windows.window_set import Window
 from rocstream.workers import summaries
-from rocstream.workers.agreement import agreed, pane_budget, refuse_unmergeable
 from rocstream.workers.folding import fold
-from rocstream.workers.merging import Inputs, Merger
-from rocstream.workers.summaries import MAX_BYTES, Progress, Summary, decode, encode
+from rocstream.workers.inputs import WorkerInputs
+from rocstream.workers.merging import SummaryMerger
+from rocstream.workers.summaries import MAX_BYTES, Coverage, Summary, decode, encode
 from tests.support import ROOT
 
 START_S = 1_700_000_000
+NO_ID = "A" * 22
 BASE = Settings(
     kafka="unused",
     summary_topic="summaries",
@@ -54,12 +56,17 @@ def events(settings, size, seconds, seed=0, late_s=0):
         time - late_s * (rng.random(size) < 0.5),
         rng.integers(3, size=size) / 2 if settings.weight else None,
         segment=Names(rng.choice(3, size, p=[0.9, 0.08, 0.02]).astype(np.int32), "abc"),
+        by_each={
+            field: Names(rng.choice(3, size, p=[0.8, 0.15, 0.05]).astype(np.int32), names)
+            for field, names in (("country", ["de", "fr", "a"]), (VERSION_FIELD, ["1", "2", ""]))
+            if settings.by_each
+        },
     )
 
 
 def messages_of(settings, batch, max_bytes=MAX_BYTES, **progress):
-    summary = Summary(agreed(settings), {"t": ("id", 2)}, [], read=len(batch))
-    summary = fold(summary, batch, settings.layout(), pane_budget(settings), max_bytes)
+    summary = Summary(agreement(settings).options, {"t": ("id", 2)}, [], read=len(batch))
+    summary = fold(summary, batch, agreement(settings), max_bytes)
     return [*encode(replace(summary, **progress), max_bytes)]
 
 
@@ -70,11 +77,11 @@ def stamped(batch, clock=None):
 class Server:
     def __init__(self, settings):
         self.engine = assemble(settings, settings.monitor(), [], None, sqlite3.connect(""), True)
-        self.merger = Merger(settings, lambda *_: None)
+        self.merger = SummaryMerger(agreement(settings), (), lambda *_: None)
 
     def take(self, messages):
         places = dict.fromkeys(("offset", "partition", "topic"), lambda: 0)
-        records = [SimpleNamespace(value=lambda own=own: own, **places) for own in messages]
+        records = [SimpleNamespace(value=lambda each=each: each, **places) for each in messages]
         for delivery in self.merger.merge(records):
             self.engine.take(delivery)
         self.engine.advance(self.merger.inputs.standings())
@@ -97,6 +104,7 @@ def gauges(engine):
         ({"score": ("a", "b"), "weight": "w"}, 0, 200_000),
         ({"classes": ("x", "y", "z")}, 0, MAX_BYTES),
         ({"max_bins": 256}, 0, 20_000),
+        ({"by_each": ("country",)}, 0, MAX_BYTES),
     ],
 )
 def test_two_workers_give_the_windows_and_drift_of_one_process(changes, late_s, max_bytes):
@@ -106,11 +114,11 @@ def test_two_workers_give_the_windows_and_drift_of_one_process(changes, late_s, 
     clocks, kinds = [Clock(), Clock()], set()
     # The first worker is done before the second begins, and reports fall within seconds.
     for number, clock in enumerate(clocks):
-        own = batch.take(slice(number, None, 2))
-        for start in range(0, len(own), 70_001):
-            part = stamped(own.take(slice(start, start + 70_001)), clock)
+        each = batch.take(slice(number, None, 2))
+        for start in range(0, len(each), 70_001):
+            part = stamped(each.take(slice(start, start + 70_001)), clock)
             whole.take(Delivery(Decoded(part, len(part)), None))
-            progress = Progress("t", number, start, start + len(part), *[clock.trusted] * 2, False)
+            progress = Coverage("t", number, start, start + len(part), clock.passed)
             messages = messages_of(settings, part, max_bytes, progress=[progress])
             assert max(map(len, messages)) <= max_bytes
             kinds |= {"panes" if decode(message).panes else "rows" for message in messages}
@@ -158,16 +166,16 @@ def test_summaries_of_100_series_are_under_5_percent_of_150_byte_events(per_seri
 
 
 def report(number, start, end, now, idle=False, topic_id="id"):
-    return Summary({}, {"t": (topic_id, 2)}, [Progress("t", number, start, end, now, now, idle)])
+    return Summary({}, {"t": (topic_id, 2)}, [Coverage("t", number, start, end, now - 2, idle)])
 
 
 def test_an_idle_partition_holds_nothing_back_unless_its_worker_is_gone():
-    inputs = Inputs()
+    inputs = WorkerInputs()
 
     def passed_after(*reports):
-        for own in reports:
-            inputs.follow(own)
-        restored = Inputs()
+        for each in reports:
+            inputs.follow(each)
+        restored = WorkerInputs()
         unpack("inputs", pack("inputs", inputs.state()), restored.restore)
         return min(standing.passed for standing in restored.standings())
 
@@ -181,13 +189,39 @@ def test_records_that_come_again_are_not_counted_again():
     server, batch = Server(BASE), stamped(events(BASE, 100, seconds=1))
 
     def send(start, topic_id="id"):
-        own = report(0, start, start + 100, START_S, topic_id=topic_id)
-        server.take(messages_of(BASE, batch, progress=own.progress, topics=own.topics))
+        each = report(0, start, start + 100, START_S, topic_id=topic_id)
+        server.take(messages_of(BASE, batch, progress=each.progress, topics=each.topics))
         return server.engine.snapshot().series[0].windows["all"].events
 
     assert [send(0), send(100), send(0), send(150), send(250)] == [100, 200, 200, 200, 300]
     assert server.engine.snapshot().rejected == {"repeated": 200}
-    assert send(0, topic_id="made again") == 400
+    assert send(350, topic_id=NO_ID) == 400
+    assert send(350) == send(350, topic_id=NO_ID) == 400
+    assert send(0, topic_id="made again") == 500
+
+
+def test_workers_that_took_different_labels_as_negative_stop_the_server():
+    settings = replace(BASE, pos_label="fraud")
+    server, batch = Server(settings), stamped(events(settings, 100, seconds=1))
+    for negative in (None, "ok", "ok"):
+        server.take(messages_of(settings, batch, negative=negative))
+    with pytest.raises(ValueError, match=r"'ok', 'refunded'.*--neg-label"):
+        server.take(messages_of(settings, batch, negative="refunded"))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"neg_label": ("ok",)},
+        {"by_each": ("a",)},
+        {"model_version": "v"},
+        {"time_zone": "Asia/Tokyo"},
+    ],
+)
+def test_the_options_for_fields_must_agree(change):
+    [name], batch = change, stamped(events(BASE, 10, seconds=1))
+    with pytest.raises(ValueError, match=f"--{name.replace('_', '-')} is .* in the workers"):
+        Server(replace(BASE, **change)).take(messages_of(BASE, batch))
 
 
 def example():
@@ -210,9 +244,9 @@ def test_a_stored_summary_of_format_1_is_still_read():
 
 def sealed(body):
     """With sound checksums, so that damage gets past them."""
-    record = b"ROCS\1" + zlib.crc32(body).to_bytes(4, "little") + body
+    record = b"ROCS\2" + zlib.crc32(body).to_bytes(4, "little") + body
     dealt = np.frombuffer(record + bytes(-len(record) % 8), np.uint8).reshape(-1, 8).T.tobytes()
-    return pack("summary", [1, len(record), pa.compress(dealt, "zstd", asbytes=True)])
+    return pack("summary", [2, len(record), pa.compress(dealt, "zstd", asbytes=True)])
 
 
 def test_damage_is_counted_or_refused_and_never_crashes_the_server():
@@ -228,9 +262,9 @@ def test_damage_is_counted_or_refused_and_never_crashes_the_server():
 
     plain = [damaged(message, rng.randrange(len(message))) for _ in range(200)]
     plain += [message[:cut] for cut in range(0, len(message), 97)]
-    plain += [pack("summary", own) for own in ([1, 1 << 40, b""], [1, 999_999, b"x"], [], 7)]
+    plain += [pack("summary", each) for each in ([1, 1 << 40, b""], [1, 999_999, b"x"], [], 7)]
     server = Server(settings)
-    server.take(plain := [own for own in plain if own != message])
+    server.take(plain := [each for each in plain if each != message])
     assert server.engine.snapshot().rejected == {"malformed": len(plain)}
     assert not server.engine.snapshot().series
 
@@ -249,8 +283,8 @@ def test_damage_is_counted_or_refused_and_never_crashes_the_server():
 
 
 def test_a_newer_format_stops_the_server_rather_than_losing_events():
-    with pytest.raises(ValueError, match="has format 2; this release reads format 1; upgrade"):
-        Server(BASE).take([pack("summary", [2, "anything"])])
+    with pytest.raises(ValueError, match="has format 3; this release reads format 2; upgrade"):
+        Server(BASE).take([pack("summary", [3, "anything"])])
 
 
 @pytest.mark.parametrize(
@@ -265,4 +299,4 @@ def test_a_newer_format_stops_the_server_rather_than_losing_events():
 )
 def test_what_summaries_cannot_give_is_refused_by_name(changes, name):
     with pytest.raises(ValueError, match=re.escape(f"{name} cannot be used with --summary-topic")):
-        refuse_unmergeable(replace(BASE, **changes))
+        agreement(replace(BASE, **changes))

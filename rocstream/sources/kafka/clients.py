@@ -1,26 +1,22 @@
 """Kafka clients made from the user's settings, whose secrets stay out of logs and errors."""
 
 import logging
-import os
-import re
 import threading
 import time
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from rocstream.commands.options import Settings
-
-log = logging.getLogger("rocstream")
+from rocstream.errors import UserError
+from rocstream.logs import Throttle, log
+from rocstream.sources.kafka.settings import KafkaSettings
+from rocstream.sources.kafka.tokens import Tokens
 
 T = TypeVar("T")
 
 _CLOSE_S = 2.0
-_QUIET_S = 30.0
-_SECRET_KEY = re.compile(r"password|secret|passphrase|jaas|key\.pem|user\.info|token$")
 _COMMON = {
     "client.id": "rocstream",
     # Errors come through `error_cb`, and need not be printed by each client as well.
@@ -46,57 +42,36 @@ _FIXED_PRODUCER = {"enable.idempotence": "true"}
 _FIXED = (
     _FIXED_CONSUMER | _FIXED_PRODUCER | {"auto.commit.enable": "false", "transactional.id": None}
 )
-_OWN_FLAGS = {
+_SET_BY_FLAGS = {
     "bootstrap.servers": "--kafka",
     "metadata.broker.list": "--kafka",
     "group.id": "--group",
 }
 
 
-def client_options(flag: str, texts: Iterable[str]) -> tuple[dict[str, str], set[str]]:
-    """The settings in ``KEY=VALUE`` texts, and those of their values that may be secret.
-
-    >>> client_options("--kafka-option", ["client.rack=a", "sasl.password=b=c"])
-    ({'client.rack': 'a', 'sasl.password': 'b=c'}, {'b=c'})
-    """
-    options, secrets = {}, set()
-    for place, text in enumerate(texts, 1):
-        key, equals, given = text.partition("=")
-        if not (equals and re.fullmatch(r"[a-z][a-z0-9._]*", key := key.strip())):
-            raise ValueError(f"{flag} number {place} does not have the form KEY=VALUE")
-        kind, _, name = given.partition(":")
-        if kind == "env" and name not in os.environ:
-            raise ValueError(f"{flag} {key}: the variable {name} is not set")
-        if kind == "env":
-            options[key] = os.environ[name]
-        elif kind == "file":
-            options[key] = Path(name).read_text(errors="replace").rstrip("\r\n")
-        else:
-            options[key] = given
-        if options[key] and (kind in ("env", "file") or _SECRET_KEY.search(key)):
-            secrets.add(options[key])
-    return options, secrets
-
-
 class Clients:
     """Every client gets all of the user's settings, and ignores those meant for another kind."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.options, secrets = client_options("--kafka-option", settings.kafka_option)
-        for key, value in self.options.items():
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.options = settings.options
+        for key, value in self.options.values.items():
             name = key.removeprefix("topic.")
-            if name in _OWN_FLAGS:
-                raise ValueError(f"--kafka-option cannot set {key}; use {_OWN_FLAGS[name]}")
+            if name in _SET_BY_FLAGS:
+                raise UserError(f"--kafka-option cannot set {key}; use {_SET_BY_FLAGS[name]}")
             if name in _FIXED and value.lower() != _FIXED[name]:
-                raise ValueError(
+                raise UserError(
                     f"--kafka-option cannot change {key}: counting each event once relies on it"
                 )
         self.last_error: str | None = None
         """What last went wrong with a connection."""
-        self._secrets = sorted(secrets, key=len, reverse=True)
-        self._brokers = settings.kafka
-        self._warned_at: dict[object, float] = {}
-        self._logger = _Redacting(self.redacted)
+        self._throttle = Throttle()
+        self._wiring: dict[str, Any] = {
+            "bootstrap.servers": settings.brokers,
+            "error_cb": self._note,
+            "logger": _Redacting(self.options.redacted),
+        }
+        if callback := self.options.values.get("oauth_cb"):
+            self._wiring["oauth_cb"] = Tokens(callback, self.options, self.warn).get
 
     def consumer(self, group: str, defaults: dict[str, Any] | None = None) -> Consumer:
         fixed = _FIXED_CONSUMER | {"group.id": group}
@@ -109,11 +84,10 @@ class Clients:
         return self._make(AdminClient, {"allow.auto.create.topics": False}, {})
 
     def _make(self, kind: Callable[..., T], defaults: dict[str, Any], fixed: dict[str, Any]) -> T:
-        own = {"bootstrap.servers": self._brokers, "error_cb": self._note, "logger": self._logger}
         try:
-            return kind(_COMMON | defaults | self.options | fixed | own)
+            return kind(_COMMON | defaults | self.options.values | fixed | self._wiring)
         except (KafkaException, TypeError, ValueError) as error:
-            raise ValueError(f"the Kafka settings are wrong: {self.explain(error)}") from None
+            raise UserError(f"the Kafka settings are wrong: {self.explain(error)}") from None
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -123,18 +97,11 @@ class Clients:
         """An error's text, fit for a log or a page."""
         if isinstance(error, KafkaException):
             error = error.args[0]
-        return self.redacted(error.str() if isinstance(error, KafkaError) else str(error))
-
-    def redacted(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[hidden]")
-        return text
+        return self.options.redacted(error.str() if isinstance(error, KafkaError) else str(error))
 
     def warn(self, what: str, error: object) -> None:
         """Log trouble that may repeat, once in a while."""
-        now = time.monotonic()
-        if now >= self._warned_at.get(what, now - _QUIET_S) + _QUIET_S:
-            self._warned_at[what] = now
+        if self._throttle.allows(what):
             log.warning("%s: %s", what, self.explain(error))
 
 

@@ -1,8 +1,9 @@
 """Copying bad records to another topic."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
@@ -11,6 +12,8 @@ from rocstream.metrics import Sample
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.partition import Fault
 
+_PREFIX = "rocstream."
+_MOST_ROWS_NAMED = 1000
 _MAX_UNSENT_BYTES = 16 << 20
 _OVERHEAD_BYTES = 200
 _FLUSH_S = 1.0
@@ -23,21 +26,6 @@ class Letter(NamedTuple):
     value: bytes | None
     headers: list[Any]
 
-    @classmethod
-    def of(cls, fault: Fault) -> "Letter":
-        """The record as it was, with headers that say where it came from and what is wrong."""
-        record, rejection = fault.record, fault.rejection
-        assert rejection is not None
-        notes = {
-            "topic": record.topic(),
-            "partition": record.partition(),
-            "offset": fault.offset,
-            "reason": rejection.reason,
-            "error": rejection.message[:500],
-        }
-        own = [(f"rocstream.{k}", str(note).encode(errors="replace")) for k, note in notes.items()]
-        return cls(record.key(), record.value(), [*(record.headers() or ()), *own])
-
     @property
     def size(self) -> int:
         headers = sum(len(name) + len(value or b"") + 8 for name, value in self.headers)
@@ -45,11 +33,32 @@ class Letter(NamedTuple):
 
     def emptied(self) -> "Letter":
         """For a record too large for the topic: just our headers, by which it can be found."""
-        return Letter(None, b"", self.headers[-5:])
+        return Letter(None, b"", [it for it in self.headers if it[0].startswith(_PREFIX)])
 
     def send(self, producer: Producer, topic: str, **options: Any) -> None:
         headers = [*map(tuple, self.headers)]
         producer.produce(topic, self.value, self.key, headers=headers, **options)
+
+
+def letters_of(faults: Sequence[Fault]) -> list[Letter]:
+    """Each record once and as it was, with headers that say where it is from and what is wrong."""
+    letters = []
+    for _, of_record in groupby(faults, lambda fault: id(fault.record)):
+        first, *others = of_record
+        record, rejection = first.record, first.rejection
+        assert rejection is not None
+        notes = {
+            "topic": record.topic(),
+            "partition": record.partition(),
+            "offset": first.offset,
+            "reason": rejection.reason,
+            "error": rejection.message[:500],
+        }
+        if first.position is not None:
+            notes["rows"] = ",".join(str(it.position) for it in [first, *others][:_MOST_ROWS_NAMED])
+        ours = [(_PREFIX + key, str(note).encode(errors="replace")) for key, note in notes.items()]
+        letters.append(Letter(record.key(), record.value(), [*(record.headers() or ()), *ours]))
+    return letters
 
 
 class DeadLetters:

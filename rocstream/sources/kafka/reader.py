@@ -1,7 +1,7 @@
 """Consuming partitions from offsets of our own, through whatever happens to them."""
 
 import gc
-import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,23 +9,22 @@ from contextlib import contextmanager
 from itertools import compress, pairwise
 
 import numpy as np
-from confluent_kafka import Consumer, KafkaError, Message
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
 from rocstream.arrays import run_starts
+from rocstream.logs import log
 from rocstream.metrics import Sample
 from rocstream.sources.kafka.clients import Clients, finish_soon
-from rocstream.sources.kafka.partition import Partition
-from rocstream.sources.kafka.survey import Surveyor
-
-log = logging.getLogger("rocstream")
-
-Records = dict[Partition, list[Message]]
+from rocstream.sources.kafka.partition import Epoch, Fetched, Partition, epoch_of, offset_of
+from rocstream.sources.kafka.survey import Surveyor, better_id, was_remade
 
 _OUT_OF_RANGE = (
     KafkaError._AUTO_OFFSET_RESET,
     KafkaError._LOG_TRUNCATION,
     KafkaError.OFFSET_OUT_OF_RANGE,
 )
+# librdkafka gives this offset in the text of its error only.
+_PARTING = re.compile(r"broker end offset is (-?\d+)")
 # The survey reports these.
 _GONE = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -33,6 +32,7 @@ _GONE = (
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
 )
+_NOT_ALLOWED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def no_collections() -> Iterator[None]:
         gc.enable()
 
 
-class Reader:
+class PartitionReader:
     """What a server and a worker share. The owner fills `partitions` and assigns them."""
 
     def __init__(self, clients: Clients, consumer: Consumer, topics: Sequence[str]) -> None:
@@ -53,6 +53,8 @@ class Reader:
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.topic_ids: dict[str, str] = {}
         self.lost = Counter[str]()
+        self.refusal: str | None = None
+        """Why the broker will not let it read, if it has said so since the last record."""
         self.surveyor = Surveyor(clients, topics)
         self.survey = self.surveyor.latest
 
@@ -60,10 +62,11 @@ class Reader:
         """Take up the latest survey. Says which topics now have another id."""
         self.survey, remade = self.surveyor.latest, []
         for name, topic in self.survey.topics.items():
-            if self.topic_ids.get(name, topic.id) != topic.id:
+            known = self.topic_ids.get(name, topic.id)
+            if was_remade(known, topic.id):
                 log.warning("the topic %s was deleted and made again; reading it anew", name)
                 remade.append(name)
-            self.topic_ids[name] = topic.id
+            self.topic_ids[name] = better_id(known, topic.id)
         return remade
 
     def sight(self) -> None:
@@ -86,45 +89,65 @@ class Reader:
         """Bring its offset within what the broker has. False if it cannot be fetched just now."""
         if partition.absent or not self.seen(partition):
             return False
-        name = f"partition {partition.number} of {partition.topic}"
         if partition.refused_at is not None:
             if partition.seen_at <= partition.refused_at:
                 self.surveyor.hurry()
                 return False
-            if partition.offset > partition.end:
-                log.error("%s was cut back from %d to %d", name, partition.offset, partition.end)
-                partition.rewind(min(partition.done, partition.end))
+            if partition.offset >= partition.first:
+                _follow_cut(partition)
         if partition.offset < partition.first:
             if partition.held:
                 return False
             if partition.offset >= 0:
                 lost = partition.first - partition.offset
                 self.lost[partition.topic] += lost
-                log.error("%d records of %s were deleted before they were read", lost, name)
+                log.error(
+                    "%d records of %s were deleted before they were read", lost, _name(partition)
+                )
             partition.rewind(partition.first)
-        partition.refused_at = None
+        partition.refused_at = partition.parted_at = None
         return True
 
-    def consume(self, most: int, timeout_s: float) -> Records:
-        """The next records of each partition, whose `offset` moves past them."""
-        messages = self.consumer.consume(most, timeout_s)
+    def consume(self, most: int, timeout_s: float) -> list[Fetched]:
+        """The next records of each partition."""
+        if not (messages := self.consumer.consume(most, timeout_s)):
+            return []
         notices = []
         if any(map(Message.error, messages)):
             places = [*compress(range(len(messages)), map(Message.error, messages))]
             notices = [messages.pop(place) for place in reversed(places)]
         records = self._by_partition(messages)
-        for partition, own in records.items():
-            partition.offset = offset_of(own[-1]) + 1
+        next_offsets = {partition: offset_of(part[-1]) + 1 for partition, part in records.items()}
         for notice in notices:
-            self._heed(notice)
-        return records
+            self._heed(notice, next_offsets)
+        if next_offsets:
+            self.refusal = None
+        return [
+            Fetched(partition, partition.attempt, records.get(partition, []), offset)
+            for partition, offset in next_offsets.items()
+            if not partition.unchecked or self._is_same_log(partition, records.get(partition, []))
+        ]
 
-    def _by_partition(self, messages: list[Message]) -> Records:
+    def _is_same_log(self, partition: Partition, records: list[Message]) -> bool:
+        """Whether the first records surely follow the ones read. If not, they are fetched again.
+
+        The client asks the broker about an epoch when it seeks, but not when it is assigned one.
+        """
+        partition.unchecked, place = False, partition.place()
+        if records and epoch_of(records[0]) == place.leader_epoch:
+            return True
+        try:
+            self.consumer.seek(place)
+        except KafkaException:
+            partition.refused_at = time.monotonic()
+        return False
+
+    def _by_partition(self, messages: list[Message]) -> dict[Partition, list[Message]]:
         codes = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
         if len(self.topics) > 1:
             shifts: dict[str | None, int] = {name: at << 32 for at, name in enumerate(self.topics)}
             codes += np.fromiter(map(shifts.__getitem__, map(Message.topic, messages)), np.int64)
-        records: Records = {}
+        records: dict[Partition, list[Message]] = {}
         for start, stop in pairwise([*run_starts(codes).tolist(), len(messages)]):
             if partition := self._partition_of(messages[start]):
                 records.setdefault(partition, []).extend(messages[start:stop])
@@ -134,7 +157,7 @@ class Reader:
         partition = self.partitions.get((message.topic(), message.partition()))  # type: ignore[arg-type]
         return partition if partition and partition.fetching else None
 
-    def _heed(self, notice: Message) -> None:
+    def _heed(self, notice: Message, next_offsets: dict[Partition, int]) -> None:
         error, partition = notice.error(), self._partition_of(notice)
         assert error is not None
         if error.fatal():
@@ -142,12 +165,19 @@ class Reader:
         if error.code() == KafkaError._PARTITION_EOF:
             # Transaction markers and aborted records take up offsets after the last record.
             if partition:
-                partition.offset = max(partition.offset, offset_of(notice))
+                next_offsets[partition] = max(next_offsets.get(partition, 0), offset_of(notice))
         elif error.code() in _OUT_OF_RANGE:
             if partition:
                 partition.refused_at = time.monotonic()
+                if parting := _PARTING.search(error.str()):
+                    # It is negative if the broker knows nothing of the epoch.
+                    offset = int(parting[1])
+                    partition.parted_at = offset if offset >= 0 else partition.offset
         elif error.code() not in _GONE:
-            self.clients.warn(f"cannot read {notice.topic() or 'from Kafka'}", error)
+            what = f"cannot read {notice.topic() or 'from Kafka'}"
+            self.clients.warn(what, error)
+            if error.code() in _NOT_ALLOWED:
+                self.refusal = f"{what}: {self.clients.explain(error)}"
 
     def health(self) -> Iterator[Sample]:
         survey = self.surveyor.latest
@@ -166,9 +196,27 @@ class Reader:
         finish_soon(self.consumer.close, self.surveyor.stop)
 
 
-def offset_of(message: Message) -> int:
-    offset = message.offset()
-    return -1 if offset is None else offset
+def _follow_cut(partition: Partition) -> None:
+    """Go back to where the broker's log parts from the one that was read, or to where it ends."""
+    parted_at = partition.offset if partition.parted_at is None else partition.parted_at
+    cut, epoch = min(parted_at, partition.end, partition.offset), partition.read_epoch
+    # A new leader's transaction markers also make the logs seem to part, after the last record.
+    if cut < (epoch.end if epoch else partition.offset):
+        log.error(
+            "%s was cut back from %d to %d, and is read again from there",
+            *(_name(partition), partition.offset, cut),
+        )
+    partition.cut_back |= cut < partition.done
+    partition.rewind(min(cut, partition.done))
+    # Until the broker has said where the logs part, it is asked again from the new offset.
+    if epoch and partition.parted_at is None:
+        partition.epoch = Epoch(epoch.number, min(epoch.end, partition.done))
+    else:
+        partition.epoch = None
+
+
+def _name(partition: Partition) -> str:
+    return f"partition {partition.number} of {partition.topic}"
 
 
 def where(record: Message) -> str:

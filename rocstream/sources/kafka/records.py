@@ -2,129 +2,158 @@
 
 import time
 from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from operator import itemgetter
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import numpy as np
 from confluent_kafka import Message
 
 from rocstream.arrays import Floats, Ints
 from rocstream.batch import Decoded, Rejection
-from rocstream.commands.fields import event_fields, label_fields
-from rocstream.commands.options import Settings
+from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
 from rocstream.eventtime.times import future_message
-from rocstream.sources.kafka.clients import client_options
-from rocstream.sources.kafka.partition import Fault
-from rocstream.sources.kafka.reader import Reader, Records, offset_of
+from rocstream.sources.kafka.partition import Fault, Fetched, offset_of
+from rocstream.sources.kafka.reader import PartitionReader
+from rocstream.sources.kafka.settings import KafkaSettings
 
-_BATCH_RECORDS = 20_000
+_BATCH_EVENTS = 20_000
+_FIRST_BATCH_RECORDS = 1000
 _RETRY_S = 1.0
+_NEEDS_REGISTRY = "the value begins as Avro or Protobuf does; name the --schema-registry"
+
+
+class TopicRecords:
+    """What one fetch brought from one topic. `records` leaves out the tombstones."""
+
+    def __init__(self, topic: str, fetches: Sequence[Fetched]) -> None:
+        self.topic, self.fetches = topic, fetches
+        self.parts = [fetched.records for fetched in fetches]
+        self.records = [*chain.from_iterable(self.parts)]
+        self.values: list[Any] = [*map(Message.value, self.records)]
+        if not all(self.values):
+            self.parts = [[it for it in part if it.value() is not None] for part in self.parts]
+            self.records = [*chain.from_iterable(self.parts)]
+            self.values = [*map(Message.value, self.records)]
 
 
 class EventReader:
     """Decodes what a reader consumes. While the Schema Registry is away, it reads no further."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: KafkaSettings, fields: dict[str, Fields]) -> None:
+        """`fields` are those of each topic."""
         self.problem: str | None = None
         """Set while records wait for the registry."""
-        self._events = MessageDecoder(event_fields(settings))
-        self._labels = MessageDecoder(label_fields(settings))
-        self._label_topic, self._max_future_s = settings.label_topic, settings.max_future
-        self._waiting: Records = {}
+        self._fields = fields
+        self._decoders = {topic: MessageDecoder(fields[topic]) for topic in fields}
+        self._waiting = deque[TopicRecords]()
+        self._batch_records = _FIRST_BATCH_RECORDS
         self._retry_at = 0.0
-        self._avro = None
-        self._unavailable: tuple[type[Exception], ...] = ()
-        if settings.schema_registry:
-            from rocstream.decode.avro import AvroReader, RegistryUnavailableError
+        self._registry = None
+        if settings.registry_url:
+            from rocstream.sources.kafka.registry import Registry
 
-            self._avro = AvroReader(_registry_config(settings))
-            self._unavailable = (RegistryUnavailableError,)
+            names = {name for of_topic in fields.values() for name in of_topic.names}
+            self._registry = Registry(settings.registry_url, settings.registry_options, names)
 
-    def read(self, reader: Reader, timeout_s: float) -> int:
-        """Says how many records it added to their partitions."""
-        if self._waiting and time.monotonic() < self._retry_at:
+    def read(self, reader: PartitionReader, timeout_s: float) -> bool:
+        """Add the next records to their partitions, and say whether there were any."""
+        if self.problem and time.monotonic() < self._retry_at:
             time.sleep(timeout_s)
-            return 0
-        records = self._waiting or reader.consume(_BATCH_RECORDS, timeout_s)
-        count = sum(map(len, records.values()))
-        labels = {own: records.pop(own) for own in [*records] if own.topic == self._label_topic}
+            return False
+        if not self._waiting:
+            self._waiting += self._consume(reader, timeout_s)
+        any_read = any(fetch.values for fetch in self._waiting)
         try:
-            for decoder, side in ((self._events, records), (self._labels, labels)):
-                if side:
-                    self._decode(decoder, side)
-                    side.clear()
-        except self._unavailable as error:
+            while self._waiting:
+                self._hold(self._waiting[0], *self._decode(self._waiting[0]))
+                self._waiting.popleft()
+        except ConnectionError as error:
             reader.clients.warn("reading waits", error)
             self.problem, self._retry_at = str(error), time.monotonic() + _RETRY_S
-            self._waiting = records | labels
-            return 0
-        self.problem, self._waiting = None, {}
-        return count
+            return False
+        self.problem = None
+        return any_read
 
-    def forget(self) -> None:
-        """The partitions have been rewound."""
-        self.problem, self._waiting = None, {}
+    def _consume(self, reader: PartitionReader, timeout_s: float) -> list[TopicRecords]:
+        by_topic = defaultdict(list)
+        for fetched in reader.consume(self._batch_records, timeout_s):
+            by_topic[fetched.partition.topic].append(fetched)
+        return [TopicRecords(topic, fetches) for topic, fetches in by_topic.items()]
 
-    def _decode(self, decoder: MessageDecoder, by_partition: Records) -> None:
-        parts = [*by_partition.values()]
-        tombstones: list[list[Fault]] = [[] for _ in parts]
-        records = [*chain.from_iterable(parts)]
-        values: list[Any] = [*map(Message.value, records)]
-        if not all(values):
-            for place, part in enumerate(parts):
-                tombstones[place] = [
-                    Fault(offset_of(r), r, None) for r in part if r.value() is None
-                ]
-                parts[place] = [record for record in part if record.value() is not None]
-            records = [*chain.from_iterable(parts)]
-            values = [*map(Message.value, records)]
-        if self._avro:
-            headers: Any = lambda row: records[row].headers()  # noqa: E731
-            decoded = decoder.records(self._avro.read(values, headers))
-        else:
-            decoded = decoder.messages(values)
-        (batch, _, rejections), arrivals = self._with_arrivals(decoded, records)
-        rows, start = batch.row, 0
-        assert rows is not None
-        batch = replace(batch, row=None)
-        kept = set(rows.tolist()) if rejections else set()
-        for partition, part, faults in zip(by_partition, parts, tombstones, strict=True):
+    def _decode(self, fetch: TopicRecords) -> tuple[Decoded, Ints | None]:
+        records, values, registry = fetch.records, fetch.values, self._registry
+
+        def key(row: int) -> Any:
+            return registry.key(records[row]) if registry else records[row].key()
+
+        def headers(row: int) -> Any:
+            return records[row].headers()
+
+        if registry:
+            values = registry.values(fetch.topic, records)
+        return self._decoders[fetch.topic].unpack(values, key, headers)
+
+    def _hold(self, fetch: TopicRecords, decoded: Decoded, origins: Ints | None) -> None:
+        """`origins` has the record of each event, unless each record is one event."""
+        records = fetch.records
+        if records:
+            # Records that hold many events are taken fewer at a time.
+            share = len(records) / max(decoded.read, len(records))
+            self._batch_records = max(int(_BATCH_EVENTS * share), 1)
+        origins = np.arange(decoded.read) if origins is None else origins
+        (batch, _, rejections), arrivals = self._with_arrivals(fetch, decoded, origins)
+        assert batch.row is not None
+        sources, kept = origins[batch.row], set(batch.row.tolist()) if rejections else set()
+        batch, start = replace(batch, row=None), 0
+
+        def fault(rejection: Rejection) -> Fault:
+            source = origins[rejection.row]
+            first, end = origins.searchsorted([source, source + 1]).tolist()
+            framed = fetch.values[source][:1] == b"\0"
+            if framed and rejection.reason == "malformed" and not self._registry:
+                rejection = rejection._replace(message=_NEEDS_REGISTRY)
+            position = rejection.row - first if end - first > 1 else None
+            record = records[source]
+            return Fault(offset_of(record), record, rejection, rejection.row not in kept, position)
+
+        for fetched, part in zip(fetch.fetches, fetch.parts, strict=True):
             edges = start, start + len(part)
-            good = slice(*rows.searchsorted(edges))
-            bad = slice(*(bisect_left(rejections, edge, key=itemgetter(0)) for edge in edges))
-            faults += [
-                Fault(offset_of(records[own.row]), records[own.row], own, own.row not in kept)
-                for own in rejections[bad]
-            ]
-            faults.sort(key=itemgetter(0))
-            partition.add(
-                batch.take(good), _offsets(part)[rows[good] - start], arrivals[good], faults
-            )
+            good = slice(*sources.searchsorted(edges))
+            rows = origins.searchsorted(edges).tolist()
+            bad = slice(*(bisect_left(rejections, row, key=itemgetter(0)) for row in rows))
+            faults = [*map(fault, rejections[bad])]
+            if len(part) < len(fetched.records):
+                tombstones = (it for it in fetched.records if it.value() is None)
+                faults += [Fault(offset_of(it), it, None) for it in tombstones]
+                faults.sort(key=itemgetter(0))
+            if fetched.accept():
+                offsets = _offsets(part)[sources[good] - start]
+                fetched.partition.add(batch.take(good), offsets, arrivals[good], faults)
             start += len(part)
 
     def _with_arrivals(
-        self, decoded: Decoded, records: Sequence[Message]
+        self, fetch: TopicRecords, decoded: Decoded, origins: Ints
     ) -> tuple[Decoded, Floats]:
         """Records' timestamps stand in for missing times, so they too must not lie ahead."""
-        batch = decoded.batch
+        batch, max_future_s = decoded.batch, self._fields[fetch.topic].max_future_s
         arrivals = np.full(len(batch), np.nan)
         if not (undated := np.isnan(arrivals if batch.time is None else batch.time)).any():
             return decoded, arrivals
-        assert batch.row is not None
-        stamps = map(Message.timestamp, map(records.__getitem__, batch.row[undated].tolist()))
-        seconds, now = np.fromiter(map(itemgetter(1), stamps), np.float64) / 1000, time.time()
-        arrivals[undated] = np.where(seconds < 0, now, seconds)
-        if not (future := arrivals > now + self._max_future_s).any():
+        assert batch.row is not None and max_future_s is not None
+        records = map(fetch.records.__getitem__, origins[batch.row[undated]].tolist())
+        stamps_ms = np.fromiter(map(itemgetter(1), map(Message.timestamp, records)), np.float64)
+        now = time.time()
+        arrivals[undated] = np.where(stamps_ms < 0, now, stamps_ms / 1000)
+        if not (future := arrivals > now + max_future_s).any():
             return decoded, arrivals
         rejections = {rejection.row: rejection for rejection in decoded.rejections}
         for row, ahead in zip(batch.row[future].tolist(), arrivals[future].tolist(), strict=True):
-            message = f"the record's {future_message(ahead, self._max_future_s)}"
+            message = f"the record's {future_message(ahead, max_future_s)}"
             rejections[row] = Rejection(row, "future_time", message)
         kept = Decoded(batch.take(~future), decoded.read, sorted(rejections.values()))
         return kept, arrivals[~future]
@@ -134,24 +163,3 @@ def _offsets(records: Sequence[Message]) -> Ints:
     if records and (first := offset_of(records[0])) + len(records) > offset_of(records[-1]):
         return np.arange(first, first + len(records))
     return np.fromiter(map(Message.offset, records), np.int64, len(records))
-
-
-def _registry_config(settings: Settings) -> dict[str, Any]:
-    """Credentials leave the URL, since HTTP libraries put URLs in their logs and errors."""
-    config: dict[str, Any] = {}
-    urls = []
-    for url in (settings.schema_registry or "").split(","):
-        try:
-            parts = urlsplit(url.strip())
-        except ValueError:
-            raise ValueError("--schema-registry is not a URL") from None
-        credentials, _, host = parts.netloc.rpartition("@")
-        if credentials:
-            config["basic.auth.user.info"] = unquote(credentials)
-        urls.append(parts._replace(netloc=host).geturl())
-    for key, text in client_options("--registry-option", settings.registry_option)[0].items():
-        config[key] = text
-        if key.endswith((".ms", ".sec", "timeout", "retries", "capacity")):
-            with suppress(ValueError):
-                config[key] = int(text)
-    return config | {"url": ",".join(urls)}

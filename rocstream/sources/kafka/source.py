@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from rocstream.batch import Batch, Decoded, Names, Rejection
-from rocstream.commands.options import Settings
+from rocstream.decode.fields import Fields
 from rocstream.eventtime.streams import Recorded, Standing
 from rocstream.metrics import Sample
 from rocstream.pipeline.source import Delivery, Source
-from rocstream.sources.kafka.dead_letters import DeadLetters, Letter
+from rocstream.sources.kafka.dead_letters import DeadLetters, letters_of
 from rocstream.sources.kafka.partition import Chunk, Fault, rejections_of
 from rocstream.sources.kafka.reader import no_collections, where
 from rocstream.sources.kafka.records import EventReader
+from rocstream.sources.kafka.settings import KafkaSettings
 from rocstream.sources.kafka.topics import WholeTopics
 
 _BACKLOG_RECORDS = 50_000
@@ -30,10 +31,10 @@ class EventSource(Source):
 
     name = "kafka"
 
-    def __init__(self, settings: Settings) -> None:
-        topics = dict.fromkeys(filter(None, [*settings.topic, settings.label_topic]))
-        self._events = EventReader(settings)
-        self._reader = WholeTopics(settings, [*topics])
+    def __init__(self, settings: KafkaSettings, fields: dict[str, Fields]) -> None:
+        """`fields` are those of each topic to read."""
+        self._events = EventReader(settings, fields)
+        self._reader = WholeTopics(settings, [*fields])
         self._label_topic = settings.label_topic
         self._tombstones = 0
         self._letters = None
@@ -42,14 +43,13 @@ class EventSource(Source):
 
     def read(self, timeout_s: float) -> list[Delivery] | None:
         reader = self._reader
-        if not self._events.problem:
-            reader.steer()
+        reader.steer()
         with no_collections():
             read = self._events.read(reader, timeout_s)
         if self._events.problem:
             return None
         lagging = reader.lagging()
-        self.behind = sum(own.end - own.offset for own in lagging) > _BACKLOG_RECORDS
+        self.behind = sum(it.end - it.offset for it in lagging) > _BACKLOG_RECORDS
         until_s = min((partition.reached for partition in lagging), default=math.inf)
         chunks: list[tuple[str, Chunk]] = []
         faults = []
@@ -67,7 +67,7 @@ class EventSource(Source):
         bad = [fault for fault in faults if fault.rejection]
         self._tombstones += len(faults) - len(bad)
         if self._letters:
-            self._letters.add(map(Letter.of, bad))
+            self._letters.add(letters_of(bad))
         if not bad:
             return []
         decoded = rejected(rejections_of(bad), sum(fault.skipped for fault in bad))

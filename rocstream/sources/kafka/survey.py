@@ -4,7 +4,6 @@ A consumer cannot tell a quiet partition from a dead broker, knows nothing of on
 fetching, and does not notice that a topic was deleted and made again. A survey tells all three.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Sequence
@@ -21,9 +20,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
+from rocstream.logs import log
 from rocstream.sources.kafka.clients import Clients
-
-log = logging.getLogger("rocstream")
 
 TIMEOUT_S = 5.0
 
@@ -31,6 +29,18 @@ _USUAL_S = 1.0
 _SOONEST_S = 0.2
 # A survey takes the interpreter from the reader for longer, the more partitions there are.
 _PER_PARTITION_S = 0.001
+# What a broker that has no topic ids gives for each topic.
+_ZERO_ID = "A" * 22
+
+
+def was_remade(old_id: str, new_id: str) -> bool:
+    """Whether these are two topics of one name. The zero id says nothing about that."""
+    return old_id != new_id and _ZERO_ID not in (old_id, new_id)
+
+
+def better_id(old_id: str, new_id: str) -> str:
+    """The id to remember. While brokers are being upgraded, only some of them know it."""
+    return old_id if new_id == _ZERO_ID else new_id
 
 
 class Topic(NamedTuple):
@@ -117,15 +127,20 @@ class Surveyor:
                     problem = f"the topic {name} does not exist; waiting for it"
                 else:
                     problem = f"cannot read the topic {name}: {self._clients.explain(error)}"
-        topics = {}
+        topics, unchanged = {}, set()
         for name, found in self._described.items():
-            same = name in before and str(before[name].topic_id) == str(found.topic_id)
-            own = ranges.get(name, {}) if same else {}
-            topics[name] = Topic(str(found.topic_id), len(found.partitions), own)
-            if not same or len(found.partitions) != len(before[name].partitions):
+            topic_id = str(found.topic_id)
+            if name in before and not was_remade(str(before[name].topic_id), topic_id):
+                unchanged.add(name)
+            offsets = ranges.get(name, {}) if name in unchanged else {}
+            topics[name] = Topic(topic_id, len(found.partitions), offsets)
+            if name not in unchanged or len(found.partitions) != len(before[name].partitions):
                 self.hurry()
+        cluster = self.latest.cluster
+        if len(unchanged) < len(self._topics):
+            cluster = self._await(self.admin.describe_cluster(request_timeout=TIMEOUT_S)).cluster_id
         self._clients.last_error = None
-        return Survey(asked_at, self.admin.cluster_id(TIMEOUT_S), topics, missing, problem)
+        return Survey(asked_at, cluster, topics, missing, problem)
 
     def _ranges(self, described: dict[str, Any]) -> dict[str, dict[int, tuple[int, int]]]:
         places = [
@@ -147,14 +162,14 @@ class Surveyor:
         ranges: dict[str, dict[int, tuple[int, int]]] = {name: {} for name in described}
         for place in places:
             with suppress(KafkaException):
-                first, end = (self._await(own[place]).offset for own in (firsts, ends))
+                first, end = (self._await(asked[place]).offset for asked in (firsts, ends))
                 if min(first, end) >= 0:
                     ranges[place.topic][place.partition] = first, end
         return ranges
 
     def _await(self, answer: Future[Any]) -> Any:
         while not self._stopped.is_set():
-            # Polling runs the callbacks that give errors, log lines and fresh OAuth tokens.
+            # Polling runs the callbacks that give errors and log lines.
             self.admin.poll(0)
             with suppress(TimeoutError):
                 return answer.result(0.1)

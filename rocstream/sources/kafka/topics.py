@@ -6,11 +6,11 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
-from rocstream.commands.options import Settings
 from rocstream.pipeline.store import StateError
 from rocstream.sources.kafka.clients import Clients, finish_soon
 from rocstream.sources.kafka.partition import Partition
-from rocstream.sources.kafka.reader import Reader
+from rocstream.sources.kafka.reader import PartitionReader
+from rocstream.sources.kafka.settings import KafkaSettings
 
 SERVER_MARK = "rocstream serve"
 """The metadata of a server's commits, which workers must never take for their own."""
@@ -21,15 +21,15 @@ _HELD_EVENTS = 500_000
 _PATIENCE_S = 30.0
 
 
-class WholeTopics(Reader):
+class WholeTopics(PartitionReader):
     """It joins no group. The group only gets its offsets, for tools that watch lag."""
 
-    def __init__(self, settings: Settings, topics: Sequence[str]) -> None:
+    def __init__(self, settings: KafkaSettings, topics: Sequence[str]) -> None:
         self._group = settings.group or "rocstream"
         clients = Clients(settings)
         super().__init__(clients, clients.consumer(self._group), topics)
         self._given = {
-            "--topic": sorted(set(settings.topic)),
+            "--topic": [*settings.topics],
             "--label-topic": settings.label_topic,
             "--summary-topic": settings.summary_topic,
         }
@@ -48,26 +48,24 @@ class WholeTopics(Reader):
         share = _HELD_EVENTS // max(len(partitions), 1)
         self._stop(
             [
-                own
-                for own in partitions
-                if own.absent or own.refused_at or (held > _HELD_EVENTS and own.held > share)
+                it
+                for it in partitions
+                if it.absent or it.refused_at or (held > _HELD_EVENTS and it.held > share)
             ]
         )
         starting = [
-            own
-            for own in partitions
-            if not own.fetching
-            and (2 * held <= _HELD_EVENTS or 2 * own.held <= share)
-            and self.find_start(own)
+            it
+            for it in partitions
+            if not it.fetching
+            and (2 * held <= _HELD_EVENTS or 2 * it.held <= share)
+            and self.find_start(it)
         ]
         if starting:
-            self.consumer.incremental_assign([partition.place() for partition in starting])
-        for partition in starting:
-            partition.fetching = True
+            self.consumer.incremental_assign([it.start_fetching() for it in starting])
 
     def _stop(self, partitions: list[Partition]) -> None:
         """Unlike pausing, this leaves no doubt about the offset at which fetching goes on."""
-        if places := [partition.place() for partition in partitions if partition.fetching]:
+        if places := [TopicPartition(it.topic, it.number) for it in partitions if it.fetching]:
             self.consumer.incremental_unassign(places)
         for partition in partitions:
             partition.fetching = False
@@ -99,23 +97,23 @@ class WholeTopics(Reader):
         """The partitions that have records yet to be read."""
         since = time.monotonic() - _PATIENCE_S
         return [
-            own
-            for own in self.partitions.values()
-            if own.offset < own.end and own.seen_at > since and not own.absent
+            it
+            for it in self.partitions.values()
+            if it.offset < it.end and it.seen_at > since and not it.absent
         ]
 
     def not_ready(self) -> str | None:
         """Until it has read what was there at the start, its results are of the past."""
-        if problem := self.surveyor.latest.problem:
+        if problem := self.surveyor.latest.problem or self.refusal:
             return problem
         if self._goals is None:
             return "connecting to Kafka"
         self._goals = {
-            own: min(end, own.end)
-            for own, end in self._goals.items()
-            if own.done < end and own is self.partitions.get((own.topic, own.number))
+            it: min(end, it.end)
+            for it, end in self._goals.items()
+            if it.done < end and it is self.partitions.get((it.topic, it.number))
         }
-        left = sum(end - max(own.done, own.first) for own, end in self._goals.items())
+        left = sum(end - max(it.done, it.first) for it, end in self._goals.items())
         return f"catching up: {left} records to go" if left > 0 else None
 
     def position(self) -> dict[str, Any]:
@@ -124,7 +122,7 @@ class WholeTopics(Reader):
             "cluster": self._cluster,
             "ids": self.topic_ids,
             "lost": dict(self.lost),
-            "partitions": [[*key, *own.state()] for key, own in self.partitions.items()],
+            "partitions": [[*key, *it.state()] for key, it in self.partitions.items()],
         }
 
     def resume(self, position: dict[str, Any]) -> None:
@@ -136,15 +134,15 @@ class WholeTopics(Reader):
                 )
         self._cluster, self.topic_ids = position["cluster"], position["ids"]
         self.lost.update(position["lost"])
-        for name, number, done, *_, done_s in position["partitions"]:
-            self.partitions[name, number] = Partition(name, number, done, done_s)
+        for name, number, *state in position["partitions"]:
+            self.partitions[name, number] = Partition(name, number, *state)
 
     def commit(self) -> None:
         """Send the offsets to the group, without waiting. Nothing is ever read back from there."""
         places = [
-            TopicPartition(own.topic, own.number, own.done, SERVER_MARK)
-            for own in self.partitions.values()
-            if own.done >= 0 and self.seen(own) and not own.absent
+            TopicPartition(it.topic, it.number, it.done, SERVER_MARK)
+            for it in self.partitions.values()
+            if it.done >= 0 and self.seen(it) and not it.absent
         ]
         try:
             self._committer.poll(0)
