@@ -59,6 +59,21 @@ MESSAGE_CASES = {
     "1% bad scores": (changed(score=lambda row, e: e["score"] if row % 100 else "?"), {}),
     "1% not JSON": (lambda row, event: event if row % 100 else None, {}),
     "NaN in an unused field": (changed(unused=lambda *_: float("nan")), {}),
+    "local times": (
+        changed(timestamp=lambda _, e: e["timestamp"].removesuffix("Z")),
+        {"time_zone": "Europe/Berlin"},
+    ),
+    "JSON in a string": (
+        changed(score=lambda _, e: json.dumps({"p": [e["score"]]})),
+        {"scores": ("score.p.0",)},
+    ),
+    "a tensor of 8 rows": (
+        changed(
+            label=lambda _, e: [e["label"]] * 8,
+            score=lambda _, e: [{"shape": [8, 2], "data": [1 - e["score"], e["score"]] * 8}],
+        ),
+        {"scores": ("score.0.data.*.1",), "label": "label.*", "id": "id"},
+    ),
     "50 classes": (
         changed(label=lambda row, _: CLASSES[row % 50], score=lambda _, e: [e["score"]] * 50),
         {"classes": CLASSES},

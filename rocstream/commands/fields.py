@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rocstream.commands.options import Settings
-from rocstream.decode.fields import Fields
+from rocstream.decode.fields import AssumedNegative, Fields
 from rocstream.scores.labels import ClassLabels
 
 _REPORT_MAX_FUTURE_S = 10 * 365 * 86_400.0
@@ -11,7 +11,7 @@ _REPORT_MAX_FUTURE_S = 10 * 365 * 86_400.0
 
 def event_fields(settings: Settings, live: bool = True) -> Fields:
     """A `live` input is held closely to the wall clock, and no label can stop it."""
-    unlabelled = settings.unlabelled or settings.reference is not None
+    unlabelled = settings.unlabelled or bool(settings.reference)
     apart = settings.labels or settings.label_topic
     return Fields(
         scores=_in_class_order(settings, settings.score) or ("score",),
@@ -72,6 +72,7 @@ def reference_fields(settings: Settings) -> Fields:
     return replace(
         event_fields(settings, live=False),
         expects="both",
+        negative=AssumedNegative(),
         optional=frozenset(filter(None, optional)),
         time="",
         version="",

@@ -34,6 +34,9 @@ class ArrowColumn:
             array = array.storage
         self.array = array.cast(_UNVIEWED[array.type]) if array.type in _VIEWS else array
 
+    def with_values(self, values: list[Any]) -> ListColumn:
+        return ListColumn(values)
+
     def objects(self) -> list[Any]:
         values: list[Any] = self.array.to_pylist(maps_as_pydicts="lossy")
         return values

@@ -32,9 +32,7 @@ _FOR_ITS_MODEL = "for its model"
 class Checker:
     """Checks events. Threads may share one."""
 
-    def __init__(
-        self, fields: Fields, times: TimeReader | None = None, segment_keys: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, fields: Fields, times: TimeReader | None = None) -> None:
         if fields.classes and len(fields.scores) not in (1, len(fields.classes)):
             raise InputError("with --classes, give --score once, or once for each class in order")
         check_stars(fields)

@@ -104,7 +104,9 @@ class RawEvents(NamedTuple):
 
 def batch_events(fields: Fields) -> int:
     """How many events of a file to hold at once."""
-    return min(100_000, 4_000_000 // fields.score_rows)
+    # With ``*`` each row of a table may be many events.
+    most = 10_000 if any("*" in name for name in fields.names) else 100_000
+    return min(most, 4_000_000 // fields.score_rows)
 
 
 class RepeatedColumn:
@@ -165,6 +167,8 @@ def each_distinct(
             raise
         except ValueError as error:
             results.append(fill)
+            # A traceback would keep the whole batch alive.
+            error.__context__ = None
             errors[code] = error.with_traceback(None)
     return codes, results, errors_by_row(codes, errors)
 

@@ -12,7 +12,7 @@ from rocstream.decode.objects import Outside
 
 Headers = Iterable[tuple[str, Any]] | None
 
-_KEY, _HEADER = "@key", "@header."
+KEY, HEADER = "@key", "@header."
 # KServe and Seldon log a CloudEvent's type, such as org.kubeflow.serving.inference.request.
 _TYPE_HEADERS = ("ce-type", "type")
 _REQUEST_TYPE = "inference.request"
@@ -22,11 +22,11 @@ class EnvelopeFields:
     """The fields that are named ``@key`` or ``@header.NAME``."""
 
     def __init__(self, fields: Fields) -> None:
-        self._reads_key = any(name.partition(".")[0] == _KEY for name in fields.names)
+        self._reads_key = any(name.partition(".")[0] == KEY for name in fields.names)
         self._headers = {
-            name: _folded(name.removeprefix(_HEADER))
+            name: _folded(name.removeprefix(HEADER))
             for name in fields.names
-            if name.startswith(_HEADER)
+            if name.startswith(HEADER)
         }
 
     def outside(
@@ -48,7 +48,7 @@ class EnvelopeFields:
     ) -> dict[str, Column]:
         columns: dict[str, Column] = {}
         if self._reads_key:
-            columns[_KEY] = ListColumn([_plain(key(row)) for row in rows])
+            columns[KEY] = ListColumn([_plain(key(row)) for row in rows])
         if self._headers:
             found = [by_name(headers(row)) for row in rows]
             for name, header in self._headers.items():

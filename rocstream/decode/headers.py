@@ -13,10 +13,6 @@ from rocstream.decode.values import fold, show
 _MOST_LISTED = 40
 
 
-def wanted(fields: Fields) -> dict[str, str]:
-    return fields.names
-
-
 def match_fields(
     fields: Fields,
     found: list[str],

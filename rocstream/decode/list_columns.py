@@ -34,6 +34,10 @@ class ListColumn:
         pairs = zip(first.objects(), second.objects(), strict=True)
         return ListColumn([b if a is None else a for a, b in pairs])
 
+    def with_values(self, values: list[Any]) -> "ListColumn":
+        """A column of this kind for values that were made from its `objects`."""
+        return ListColumn(values)
+
     def objects(self) -> list[Any]:
         return self.values
 

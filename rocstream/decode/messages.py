@@ -10,15 +10,26 @@ from rocstream.arrays import Ints
 from rocstream.batch import Decoded, Reason
 from rocstream.decode.checks import Checker
 from rocstream.decode.columns import RawEvents
-from rocstream.decode.envelopes import EnvelopeFields, Headers, is_request
+from rocstream.decode.envelopes import HEADER, EnvelopeFields, Headers, is_request
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.framing import SPREAD_OBJECT, in_pieces, too_large, value_texts, whole_lines
+from rocstream.decode.framing import (
+    SPREAD_OBJECT,
+    count_lines,
+    in_pieces,
+    split_lines,
+    too_large,
+    value_texts,
+    whole_lines,
+)
 from rocstream.decode.objects import BOM, ObjectSplitter
 
 MAX_BAD_AT_START = 10_000
 """A body is refused whole if it begins with more bad events than this."""
 MAX_BAD_IN_BODY = 100_000
+MAX_EVENTS_IN_BODY = 1_000_000
+"""Or one for every `_LEAST_EVENT_BYTES`, so that only ``*`` can reach it."""
+_LEAST_EVENT_BYTES = 12
 _MOST_EXPLAINED = 100
 # Few enough for the objects parsed from them to stay in the processor's cache.
 _PIECE_EVENTS = 2500
@@ -41,6 +52,7 @@ class MessageDecoder:
         self._splitter = ObjectSplitter(fields)
         self._checker = Checker(fields)
         self._envelope = EnvelopeFields(fields)
+        self._id_is_shared = (fields.id or "").startswith(HEADER)
         # Seldon's requests are shaped like its responses, so only a header tells them apart.
         self._requests_may_pass = any("." in name for name in fields.scores)
 
@@ -102,8 +114,8 @@ class MessageDecoder:
         pairs = [*(headers.items() if isinstance(headers, Mapping) else headers or ())]
         parts: list[Decoded] = []
         good, bad, explained = 0, 0, dict[Reason, str]()
-        for raw in () if is_request(pairs) else self._split_body(data, pairs):
-            decoded = self._checker.check(raw)
+        raws = () if is_request(pairs) else self._split_body(data, pairs)
+        for decoded in map(self._checker.check, _numbered(raws) if self._id_is_shared else raws):
             # Past the first few, one text stands for all that were refused for its reason.
             rejections = [
                 each if at < _MOST_EXPLAINED else each._replace(message=first)
@@ -117,23 +129,38 @@ class MessageDecoder:
                     f"the body has over {most:,} bad events, so none of it was taken; "
                     f"the first: {next(iter(explained.values()))}"
                 )
+            if good > (most := max(MAX_EVENTS_IN_BODY, len(data) // _LEAST_EVENT_BYTES + 1)):
+                raise InputError(f"the body has over {most:,} events, so none of it was taken")
         return parts[0] if len(parts) == 1 else Decoded.concatenate(parts or [self.messages([])])
 
     def _split_body(self, data: bytes, headers: Headers) -> Iterator[RawEvents]:
         outside = self._envelope.shared(headers)
-        for block in _blocks(data.removeprefix(BOM).lstrip()):
+        for block in _blocks(data.removeprefix(BOM).lstrip(), self._splitter.takes_lists):
             if block is None:
                 yield too_large()
-            elif isinstance(block, bytes):
+            elif isinstance(block, bytes) and _has_few_lines(block):
                 yield self._splitter.lines(block, outside)
             else:
-                for start in range(0, len(block), _PIECE_EVENTS):
-                    yield self._splitter.messages(block[start : start + _PIECE_EVENTS], outside)
+                texts = split_lines(block) if isinstance(block, bytes) else block
+                for start in range(0, len(texts), _PIECE_EVENTS):
+                    yield self._splitter.messages(texts[start : start + _PIECE_EVENTS], outside)
 
 
-def _blocks(data: bytes) -> Iterable[bytes | list[bytes] | None]:
+def _numbered(raws: Iterable[RawEvents]) -> Iterator[RawEvents]:
+    """Where a body's id is in its header, all of its events are the rows of one message."""
+    count = 0
+    for raw in raws:
+        yield raw._replace(positions=np.arange(count, count := count + raw.size))
+
+
+def _has_few_lines(block: bytes) -> bool:
+    """Lines too short to be events are taken a few at a time, so that they are soon refused."""
+    return len(block) < MAX_BAD_AT_START or count_lines(block) <= MAX_BAD_AT_START
+
+
+def _blocks(data: bytes, takes_lists: bool) -> Iterable[bytes | list[bytes] | None]:
     """A body as blocks of JSON Lines, or as the texts of its values."""
-    if (in_array := data.startswith(b"[")) or SPREAD_OBJECT.match(data):
+    if (in_array := data.startswith(b"[") and not takes_lists) or SPREAD_OBJECT.match(data):
         starts = range(in_array, len(data), _ARRAY_PIECE_BYTES)
         return value_texts((data[at : at + _ARRAY_PIECE_BYTES] for at in starts), in_array=in_array)
     try:

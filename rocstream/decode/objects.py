@@ -7,20 +7,19 @@ from operator import iadd
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from rocstream.batch import Rejection
 from rocstream.decode.columns import Column, RawEvents
 from rocstream.decode.errors import MAX_CONTAINERS, MAX_EVENT_BYTES, TOO_LARGE
 from rocstream.decode.fields import Fields
-from rocstream.decode.framing import split_lines
+from rocstream.decode.framing import count_lines, split_lines
 from rocstream.decode.list_columns import ListColumn
 from rocstream.decode.paths import EACH, gather, keys_read
 from rocstream.decode.values import parse_json, show, too_many_containers
 
 BOM = b"\xef\xbb\xbf"
 _FAILURES = (msgspec.MsgspecError, ValueError, RecursionError)
-_MOST_EXPLAINED_BYTES = 1 << 20
+_MOST_EXPLAINED_BYTES = 1 << 18
 _TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw])
 # What a request to a model server holds, in KServe's two protocols and TensorFlow Serving's.
 _REQUEST_DATA = {"instances", "inputs"}
@@ -80,6 +79,9 @@ class _Structs(ListColumn):
             self._members = _flattened(structs)
             self._others = ListColumn([values[row] for row in self._other_rows])
 
+    def with_values(self, values: list[Any]) -> "_Structs":
+        return _Structs(values, self._layout)
+
     def known_keys(self) -> Collection[str]:
         return self._layout.places
 
@@ -109,10 +111,17 @@ class ObjectSplitter:
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
         self._layout = _Layout(map(fields.spelled, fields.names))
-        self._decoder = msgspec.json.Decoder(self._layout.type)
+        self.takes_lists = any(name.partition(".")[0] == EACH for name in fields.names)
+        """Whether a name begins with ``*``, so that a message may be a list of rows."""
+        self._decoder = msgspec.json.Decoder(
+            dict[str, Any] | list[Any] if self.takes_lists else self._layout.type
+        )
+        self._blank: Any = {} if self.takes_lists else self._layout.blank
         # A model server's response holds its scores within something.
         outermost, dot, _ = fields.spelled(fields.scores[0]).partition(".")
-        self._response_key = outermost if dot and fields.expects != "label" else None
+        self._response_key = (
+            outermost if dot and outermost != EACH and fields.expects != "label" else None
+        )
 
     def lines(self, block: bytes, outside: Outside | None = None) -> RawEvents:
         """One message for each line that is not blank."""
@@ -120,8 +129,7 @@ class ObjectSplitter:
         if len(block) <= 2 * MAX_CONTAINERS:
             with suppress(*_FAILURES):
                 events = self._decoder.decode_lines(block)
-                newlines = np.count_nonzero(np.frombuffer(block, np.uint8)[:-1] == ord("\n"))
-                if len(events) == newlines + 1:
+                if len(events) == count_lines(block):
                     return self._raw(events, [], lambda row: lines()[row], outside)
         return self.messages(lines(), outside)
 
@@ -145,7 +153,7 @@ class ObjectSplitter:
             return value
         if isinstance(value, bytes) and (excess := _excess(value)):
             unreadable.append(Rejection(row, "too_large", excess))
-            return self._layout.blank
+            return self._blank
         try:
             return self._decoder.decode(value)
         except (*_FAILURES, TypeError):
@@ -157,7 +165,7 @@ class ObjectSplitter:
             event = parse_json(value) if isinstance(value, bytes) else value
         except ValueError as error:
             event = error.with_traceback(None)
-        if isinstance(event, dict):
+        if isinstance(event, dict) or (self.takes_lists and isinstance(event, list)):
             return event
         why = (
             f"an event must be an object, not {show(event)}"
@@ -165,7 +173,7 @@ class ObjectSplitter:
             else str(event)
         )
         unreadable.append(Rejection(row, "malformed", why))
-        return self._layout.blank
+        return self._blank
 
     def _raw(
         self,
@@ -175,7 +183,9 @@ class ObjectSplitter:
         outside: Outside | None,
     ) -> RawEvents:
         all_parsed = bool(events) and type(events[0]) is dict and {*map(type, events)} == {dict}
-        node = ListColumn(events) if all_parsed else _Structs(events, self._layout)
+        node = (
+            ListColumn(events) if all_parsed or self.takes_lists else _Structs(events, self._layout)
+        )
         return gather(
             node,
             self._fields,

@@ -8,6 +8,8 @@ import base64
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +96,7 @@ def _descend(node: Node, name: str, as_rows: bool) -> Any:
         if ("." in key and key not in node.known_keys()) or (column := node.child(key)) is None:
             continue
         if key == _PAYLOAD and (encodings := node.child(_ENCODING)) is not None:
-            column = ListColumn([*map(unencoded, column.objects(), encodings.objects())])
+            column = column.with_values([*map(unencoded, column.objects(), encodings.objects())])
         if rest:
             column = _descend(column, rest, as_rows)
         elif as_rows and (shapes := node.child(_SHAPE)) is not None:
@@ -126,8 +128,8 @@ def shaped(data: Any, shape: Any, key: str) -> Any:
     if math.prod(sizes) != len(data):
         misfit = ValueError(f"{len(data)} values do not fill the shape {show(shape)}")
         return misfit if key in _TENSOR_KEYS else data
-    if data and math.prod(sizes[:-1]) > MAX_ROWS:
-        return ValueError(f"the shape {show(shape)} has over {MAX_ROWS:,} rows")
+    if data and sum(accumulate(sizes[:-1], mul)) > MAX_ROWS:
+        return ValueError(f"the shape {show(shape)} has over {MAX_ROWS:,} rows in all")
     for size in reversed(sizes[1:] if data else ()):
         data = [data[start : start + size] for start in range(0, len(data), size)]
     return data

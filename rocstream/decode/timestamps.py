@@ -96,7 +96,9 @@ class TimeReader:
         rows = np.isnan(seconds).nonzero()[0]
         if len(rows) and self._takes_numbers:
             rest = column if len(rows) == len(column) else column.take(rows)
-            seconds[rows], local[rows] = self._read_numbers(rest), self._format == EXCEL_FORMAT
+            numbers = self._read_numbers(rest)
+            numbers[np.abs(numbers) < 1000] = math.nan  # They may have been percentages.
+            seconds[rows], local[rows] = numbers, self._format == EXCEL_FORMAT
         return seconds, local
 
     def _read_numbers(self, column: Column) -> Floats:

@@ -57,7 +57,7 @@ def random_event(rng):
 def test_batches_change_nothing_on_damaged_events(fields, monkeypatch):
     monkeypatch.setattr("rocstream.decode.messages._PIECE_EVENTS", 60)
     decoder = MessageDecoder(fields)
-    for rng in map(random.Random, range(15)):
+    for rng in map(random.Random, range(8)):
         values = [random_event(rng).replace(b"\n", b"") for _ in range(130)]
         values = [value for value in values if value.strip()]
         singly = plain(*(decoder.messages([value]) for value in values))

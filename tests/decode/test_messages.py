@@ -177,7 +177,7 @@ def test_bodies(body, kept, rejected):
 
 def test_records():
     records = [{"label": True, "out": {"p": 0.5}, "raw": b"\xff"}, ValueError("poison"), 7]
-    decoded = MessageDecoder(Fields(scores=("out.p",))).records(records)
+    decoded = MessageDecoder(Fields(scores=("out.p",))).messages(records)
     assert decoded.batch.scores.tolist() == [[0.5]]
     assert [each[:2] for each in decoded.rejections] == [(1, "malformed"), (2, "malformed")]
     assert decoded.rejections[0].message == "poison"
@@ -240,14 +240,15 @@ def test_a_score_that_was_a_float32_meets_its_threshold():
     ("start", "unit"),
     [("", "1,0.5\n"), ("", "{}\n"), ("[", "{},"), ("[", "1,"), ("[", "["), ("G\n", "x\n")],
 )
-def test_a_large_bad_body_is_refused_in_little_memory(start, unit):
+def test_a_large_bad_body_is_refused_before_most_is_read(start, unit, monkeypatch):
+    monkeypatch.setattr("rocstream.decode.messages.MAX_BAD_IN_BODY", 10_000)
     body = (start.replace("G", json.dumps(GOOD)) + unit * (15_000_000 // len(unit))).encode()
     decoder, checked = MessageDecoder(Fields()), []
     check = decoder._checker.check
     decoder._checker.check = lambda raw: checked.append(raw.size) or check(raw)
     with pytest.raises(InputError, match=r"bad events|never closed"):
         decoder.body(body)
-    assert sum(checked) < 250_000
+    assert sum(checked) < 20_000
 
 
 def test_a_body_with_many_bad_events_keeps_its_good_ones():

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from dataclasses import replace
 
 import pyarrow as pa
 import pytest
@@ -45,6 +46,7 @@ def everywhere(events, **options):
         ({"shape": ["3", "1"], "values": [0.9, 0.25, 0.5]}, "out.values.*"),
         (json.dumps({"p": PAIRS, "x": float("nan")}), "out.p.*.1"),
         (json.dumps({"p": json.dumps(PAIRS)}), "out.p.*.1"),
+        ({"encoding": "JSON", "data": {"p": SCORES}}, "out.data.p.*"),
         ("[0.9  0.25 0.5 ]", "out.*"),
         ("{0.9,0.25,0.5}", "out.*"),
         ("0.9,0.25,0.5", "out.*"),
@@ -188,3 +190,18 @@ def test_labels_that_share_an_input_may_name_their_id_and_time_otherwise():
     found = plain(decode(events, id="id", label_id="ref", label_time="at", expects="either"))
     assert (column(found, "time"), found[1]) == ([10, 20], [])
     assert len({*column(found, "id")}) == 1
+
+
+def test_a_body_may_not_expand_without_limit():
+    body = b"\n".join(texts([{"p": [1] * MAX_ROWS}]) * 11)
+    with pytest.raises(InputError, match="over 1,000,000 events"):
+        MessageDecoder(Fields(scores=("p.*",), expects="score")).body(body)
+
+
+def test_a_message_may_itself_be_the_list():
+    fields = Fields(scores=("*.p",), id="@header.id", expects="score")
+    message, headers = b'[{"p": 0.5}, {"p": 0.25}]', [("id", "r")]
+    record = plain(MessageDecoder(fields).unpack([message], headers=lambda _: headers)[0])
+    assert (column(record, "scores"), len({*column(record, "id")})) == ([[0.5], [0.25]], 2)
+    assert plain(MessageDecoder(fields).body(message, headers)) == record
+    assert plain(MessageDecoder(replace(fields, scores=("p",))).body(message, headers)) == record
