@@ -45,7 +45,7 @@ class Candidates(NamedTuple):
     @property
     def contested(self) -> bool:
         """Whether any prediction has more than one."""
-        if (self.places[1:] > self.places[:-1]).all():
+        if len(self.places) < 2 or (self.places[1:] > self.places[:-1]).all():
             return False
         ranked = np.sort(self.places)
         return bool((ranked[1:] == ranked[:-1]).any())

@@ -203,14 +203,14 @@ class LabelJoin:
             for _, states, records in remembered.labels.expire(labels_before):
                 progress.count("unmatched_labels", unmatched := states == WAITING)
                 unreviewed = records["stamp"] >= self._feed.reviewed_s
-                self._feed.late.note_unmatched(records.compress(unmatched & unreviewed))
+                self._feed.late.note_unmatched(records, unmatched & unreviewed)
             remembered.labels.sweep()
         if before is None or remembered.predictions.oldest_stamp < before:
             due: list[_Due] = []
             for rows, states, records in remembered.predictions.expire(before):
                 unlabelled = states == WAITING
                 progress.count("expired", unlabelled)
-                self._feed.late.note_expired(records.compress(unlabelled))
+                self._feed.late.note_expired(records, unlabelled)
                 out = (states == HELD) | (states == HELD + 1) | (unlabelled & self._negative)
                 if out.any():
                     due.append(

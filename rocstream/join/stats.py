@@ -92,6 +92,9 @@ class JoinProgress:
 
     def add_delays(self, delays_s: Floats) -> None:
         """A pair with no time has a delay of NaN, and is left out."""
-        delays_s = np.sort(np.maximum(delays_s[~np.isnan(delays_s)], 0.0))
-        self.delays = self.delays + np.diff(delays_s.searchsorted(_BUCKETS, "right"), prepend=0)
+        delays_s = np.maximum(delays_s[~np.isnan(delays_s)], 0.0)
+        delays_s.sort()
+        running = delays_s.searchsorted(_BUCKETS, "right")
+        self.delays = self.delays + running
+        self.delays[1:] -= running[:-1]
         self.delay_sum_s += float(delays_s.sum())

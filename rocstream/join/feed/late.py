@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rocstream.arrays import Floats, Ints, Keys, scramble
+from rocstream.arrays import Bools, Floats, Ints, Keys, scramble
 from rocstream.join.feed.delays import BUCKET_BITS, buckets, longest_s, quantiles
+from rocstream.join.store.pages import Records
 
 _SAMPLE_SIZE = 16_384
 _DAY_S = 86_400.0
@@ -54,20 +55,21 @@ class LateLabels:
     def any_expired(self) -> bool:
         return any(map(len, self._expired))
 
-    def note_expired(self, predictions: np.ndarray) -> None:
-        self._sample(predictions, self._expired)
+    def note_expired(self, predictions: Records, unlabelled: Bools) -> None:
+        self._sample(predictions, unlabelled, self._expired)
 
-    def note_unmatched(self, labels: np.ndarray) -> None:
-        self._sample(labels, self._unmatched)
+    def note_unmatched(self, labels: Records, unmatched: Bools) -> None:
+        self._sample(labels, unmatched, self._unmatched)
 
-    def _sample(self, records: np.ndarray, parts: list[np.ndarray]) -> None:
-        if len(records) and self._wait_s < math.inf:
-            sampled = self._is_sampled(records["id"], self._youngest_s)
-            parts.append(records[["id", "stamp"]][sampled].astype(_ENTRY))
+    def _sample(self, records: Records, wanted: Bools, parts: list[Records]) -> None:
+        if self._wait_s < math.inf and wanted.any():
+            sampled = records.compress(wanted & self._is_sampled(records["id"], self._youngest_s))
+            if len(sampled):
+                parts.append(sampled[["id", "stamp"]].astype(_ENTRY))
         if len(parts) > 256:
             parts[:] = [np.concatenate(parts)]
 
-    def _is_sampled(self, ids: Keys, ages_s: Floats | float) -> np.ndarray:
+    def _is_sampled(self, ids: Keys, ages_s: Floats | float) -> Bools:
         draws = (scramble(ids) >> np.uint64(11)) / 2.0**53
         return draws * np.maximum(ages_s, self._youngest_s) <= self.reach_s
 

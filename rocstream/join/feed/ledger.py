@@ -38,13 +38,24 @@ class Ledger:
     """
 
     def __init__(self, keys: Ints | None = None, counts: Ints | None = None) -> None:
+        self._uncounted: list[tuple[Floats, Ints]] = []
         self._parts = [] if keys is None or counts is None else [(keys, counts)]
         self._tidy()
 
     def note(self, stamps: Floats, codes: Ints | int) -> None:
         """Events with no time are left out."""
+        self._uncounted.append((stamps.copy(), np.full(len(stamps), codes)))
+        if len(stamps) > _LOOSE_PARTS or len(self._uncounted) > _LOOSE_PARTS:
+            self._count()
+
+    def _count(self) -> None:
+        """Counting has a fixed cost, which small batches share."""
+        if not self._uncounted:
+            return
+        stamps, codes = map(np.concatenate, zip(*self._uncounted, strict=True))
+        self._uncounted = []
         if (untimed := np.isnan(stamps)).any():
-            stamps, codes = stamps[~untimed], np.broadcast_to(codes, len(stamps))[~untimed]
+            stamps, codes = stamps[~untimed], codes[~untimed]
         if not len(stamps):
             return
         keys = np.floor(stamps / MINUTE_S).astype(np.int64) << _CODE_BITS | codes
@@ -56,9 +67,11 @@ class Ledger:
 
     @property
     def first_minute(self) -> float:
+        self._count()
         return min((int(keys[0]) >> _CODE_BITS for keys, _ in self._parts), default=math.inf)
 
     def take_before(self, minute: int) -> Entries:
+        self._count()
         taken, left = [], []
         for keys, counts in self._parts:
             end = keys.searchsorted(minute << _CODE_BITS)
@@ -70,6 +83,7 @@ class Ledger:
         return Entries(keys >> _CODE_BITS, keys & (2**_CODE_BITS - 1), counts)
 
     def state(self) -> tuple[Ints, Ints]:
+        self._count()
         return _merged(self._parts)
 
     def _tidy(self) -> None:

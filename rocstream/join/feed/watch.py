@@ -183,7 +183,7 @@ class LabelFeed:
         if self._wait_s < math.inf:
             if late.any_expired:
                 for states, records in labels.between(self.reviewed_s, now * MINUTE_S):
-                    late.note_unmatched(records[states == WAITING])
+                    late.note_unmatched(records, states == WAITING)
             late.review(since_last_s, course.pairs - course.pairs_reviewed, course.pairs)
             late.thin(now * MINUTE_S, self._demand.minutes * MINUTE_S, self._demand.counts)
         strays = course.labels if waited else course.labels_after_a_wait

@@ -1,5 +1,6 @@
 """A squeezed copy of one side's records in memory, as many as fit in a fixed budget."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,19 +42,17 @@ class Cache:
         self._codes = {0: 0}
         self._digests = np.zeros(_MOST_NAMES, np.int64)
 
-    def put(self, rows: Ints, records: Records, *, continues_page: bool) -> None:
-        """Take in records by their numbers, page after page."""
-        for start in range(0, len(rows) if self.rows else 0, _ROWS_AT_ONCE):
-            if start:
-                continues_page = (
-                    rows[start] // self._page_rows == rows[start - 1] // self._page_rows
-                )
-            part = slice(start, start + _ROWS_AT_ONCE)
-            self._put(rows[part], records[part], continues_page)
+    def put(self, rows: Ints, records: Records) -> None:
+        """Take in all that is wanted of some pages, by row number and page after page."""
+        if not self.rows:
+            return
+        page_starts = run_starts(rows // self._page_rows)
+        edges = page_starts[:: max(_ROWS_AT_ONCE // self._page_rows, 1)].tolist()
+        for start, stop in pairwise([*edges, len(rows)]):
+            self._put(rows[start:stop], records[start:stop])
 
-    def _put(self, rows: Ints, records: Records, continues_page: bool) -> None:
+    def _put(self, rows: Ints, records: Records) -> None:
         if not (fits := rows < self.rows).all():
-            continues_page = continues_page and fits[0]
             rows, records = rows[fits], records.compress(fits)
         if not len(rows):
             return
@@ -68,7 +67,7 @@ class Cache:
         if self._written > len(self._firsts) * self._page_rows:
             size = 1 + 5 * self._written // (4 * self._page_rows)
             self._firsts.resize((size, self._words), refcheck=False)
-        opening = run_starts(pages)[int(continues_page) :]
+        opening = run_starts(pages)
         self._firsts[pages[opening], 1:] = words[1:, opening].T
         words -= self._firsts.take(pages, axis=0).T
         reach = np.maximum(words.max(axis=1), ~words.min(axis=1)).tolist()

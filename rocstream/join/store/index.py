@@ -58,11 +58,12 @@ class Index:
         """Places in `ids`, each beside a row that may hold that id. None if over `most` do."""
         places, rows, count = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)], 0
         hashes = ids * _GOLDEN
-        possible = self._sieve.may_hold(hashes).nonzero()[0]
+        if not len(possible := self._sieve.may_hold(hashes).nonzero()[0]):
+            return possible, possible
         # In sorted order, one search warms the processor's cache for the next.
         wanted = _entries(hashes.take(possible), possible)
         hashes = wanted & _HASH
-        for run in self._runs if len(wanted) else ():
+        for run in self._runs:
             entries, at = run.entries, run.search(hashes)
             hits = ((entries.take(at, mode="clip") ^ wanted) <= _ROW).nonzero()[0]
             if not len(hits):

@@ -44,14 +44,6 @@ class Pages:
         self.rows, self.disk_bytes_each = page_layout(dtype)
         db.execute(f"CREATE TABLE IF NOT EXISTS {table} (page INTEGER PRIMARY KEY, sum, data)")
 
-    def append(self, pages: list[int], filled: int, records: Records) -> None:
-        """Store records on these pages in turn, after the rows that the first already holds."""
-        whole = np.zeros(len(pages) * self.rows, (np.void, self.dtype.itemsize))
-        if filled:
-            whole[: self.rows] = self.read(pages[:1]).view(whole.dtype)
-        whole[filled : filled + len(records)] = records.view(whole.dtype)
-        self.write(pages, whole)
-
     def write(self, pages: list[int], records: Records) -> None:
         """Store whole pages, one after another in `records`."""
         data = [page.data for page in records.view(np.uint8).reshape(len(pages), -1)]

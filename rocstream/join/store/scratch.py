@@ -1,6 +1,5 @@
 """Pages in a temporary file, for a join that is never saved."""
 
-import os
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ _MANY_READS = 256
 class ScratchPages:
     """As `Pages`, with no checksums and no transactions. The system's file cache serves reads.
 
-    The first regions of the file stay mapped once they are much read, and that bounds the memory used.
+    Only the first regions of the file stay mapped, once much read, which bounds the memory used.
     """
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
@@ -32,17 +31,17 @@ class ScratchPages:
         self._regions = 0
         self._mapped: dict[int, Records] = {}
 
-    def append(self, pages: list[int], filled: int, records: Records) -> None:
-        """Store records on these pages in turn, after the rows that the first already holds."""
+    def write(self, pages: list[int], records: Records) -> None:
+        """Store whole pages, one after another in `records`."""
         numbers, size = np.array(pages), self.dtype.itemsize
         starts = run_starts(numbers - np.arange(len(pages)))  # of stretches of adjacent pages
-        edges = [*np.maximum(starts * self.rows - filled, 0).tolist(), len(records)]
+        edges = [*(starts * self.rows).tolist(), len(records)]
         try:
             if (regions := max(pages) * self.rows // self._region_rows + 1) > self._regions:
                 self._file.truncate(regions * self._region_rows * size)
                 self._regions = regions
             for part, page in enumerate(numbers[starts].tolist()):
-                self._file.seek((page * self.rows + (0 if part else filled)) * size, os.SEEK_SET)
+                self._file.seek(page * self.rows * size)
                 data = records[edges[part] : edges[part + 1]].view(np.uint8).data
                 while data:
                     data = data[self._file.write(data) :]

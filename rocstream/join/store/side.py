@@ -48,6 +48,9 @@ class Side:
             self._cache.rows = 0
         self._state_pages = Pages(db, f"{table}_states", np.dtype(np.uint8))
         self._index = Index()
+        self._last_page = np.zeros(self._pages.rows, dtype)
+        """The page that is being filled. It is stored when full, or when something needs it."""
+        self._last_page_is_stored = True
         self._changed = np.zeros(0, bool)
         """For each page of states, whether it differs from the stored one."""
         self.states: States = np.zeros(0, np.uint8)
@@ -93,12 +96,20 @@ class Side:
         last, filled = divmod(self._next_row, per_page)
         opened = [last] if filled else []
         pages = opened + self._claim(-(-(filled + len(records)) // per_page) - len(opened))
-        self._pages.append(pages, filled, records)
-
-        rows = self._rows(np.array(pages)).ravel()[filled : filled + len(records)]
+        page_rows = self._rows(np.array(pages)).ravel()
+        rows, left = page_rows[filled : filled + len(records)], records
+        if whole := (filled + len(records)) // per_page * per_page:
+            done, left = (
+                chain([self._last_page[:filled], records[: whole - filled]]),
+                records[whole - filled :],
+            )
+            self._pages.write(pages[: whole // per_page], done)
+            self._cache.put(page_rows[:whole], done)
+        start = 0 if whole else filled
+        self._last_page[start : start + len(left)] = left
+        self._last_page_is_stored = False
         self._next_row = int(rows[-1]) + 1
         self._index.add(records["id"], rows)
-        self._cache.put(rows, records, continues_page=filled > 0)
         self.mark(rows, states)
         edges = np.maximum(np.arange(-filled, len(records), per_page), 0)
         oldest = np.fmin(self._oldest[pages], np.fmin.reduceat(records["stamp"], edges))
@@ -148,20 +159,21 @@ class Side:
     def between(self, start: float, stop: float) -> Iterator[tuple[States, Records]]:
         """The rows stamped from one time up to another, some at a time, with their states."""
         pages = ((self._oldest < stop) & (self._newest >= start)).nonzero()[0]
-        for some, records in self._pages.scan(pages):
+        for some, records in self._scan(pages):
             states, stamps = self.states[self._rows(some)], records["stamp"]
             wanted = (states != GONE) & (stamps >= start) & (stamps < stop)
             yield states[wanted], records.ravel().compress(wanted.ravel())
 
     def move_to(self, other: "Side", convert: Callable[[Records], Records]) -> None:
         """Give every row to another side, and delete this one's tables."""
-        for some, records in self._pages.scan(self._used.nonzero()[0]):
+        for some, records in self._scan(self._used.nonzero()[0]):
             states = self.states[self._rows(some)].ravel()
             other.add(convert(records.ravel().compress(states != GONE)), states[states != GONE])
         self._pages.drop()
         self._state_pages.drop()
 
     def read(self, rows: Ints) -> Records:
+        self._store_last_page()
         by_row = rows.argsort()
         return self._pages.take(rows[by_row]).take(by_row.argsort())
 
@@ -178,7 +190,7 @@ class Side:
         They can still be read until the next `sweep`.
         """
         pages = (self._used if before is None else self._oldest < before).nonzero()[0]
-        for some, records in self._pages.scan(pages):
+        for some, records in self._scan(pages):
             rows, stamps = self._rows(some), records["stamp"]
             live = self.states[rows] != GONE
             due = live if before is None else live & (stamps < before)
@@ -206,19 +218,43 @@ class Side:
 
     def save(self) -> dict[str, int]:
         """Write the states that changed, and give what the constructor needs as `saved`."""
+        self._store_last_page()
         if self._changed.any():
             states = self.states.reshape(len(self._changed), -1)[self._changed]
             self._state_pages.write(self._changed.nonzero()[0].tolist(), states)
             self._changed[:] = False
         return {"next_row": self._next_row, "pages": len(self._used), "waiting": self.waiting}
 
+    def _store_last_page(self) -> None:
+        page, filled = divmod(self._next_row, self._pages.rows)
+        if filled and not self._last_page_is_stored:
+            self._pages.write([page], self._last_page)
+        self._last_page_is_stored = True
+
+    def _scan(self, pages: Ints) -> Iterator[tuple[Ints, Records]]:
+        if self._next_row // self._pages.rows in pages:
+            self._store_last_page()
+        return self._pages.scan(pages)
+
     def _fetch(self, rows: Ints) -> Records:
+        """By their numbers in ascending order."""
+        first = self._next_row - self._next_row % self._pages.rows
+        start, stop = rows.searchsorted([first, self._next_row])
+        if start == stop:
+            return self._fetch_stored(rows)
+        newest = self._last_page.take(rows[start:stop] - first)
+        return chain([self._fetch_stored(rows[:start]), newest, self._fetch_stored(rows[stop:])])
+
+    def _fetch_stored(self, rows: Ints) -> Records:
+        if not len(rows):
+            return np.empty(0, self.dtype)
         if not (held := rows.searchsorted(self._cache.rows)):
             return self._pages.take(rows)
         found = self._cache.take(rows[:held])
         return found if held == len(rows) else chain([found, self._pages.take(rows[held:])])
 
     def _load(self, waiting: int) -> None:
+        assert isinstance(self._pages, Pages)
         for some, states in self._state_pages.scan(np.arange(len(self._changed))):
             self.states.reshape(len(self._changed), -1)[some] = states
         self._changed[:] = False
@@ -227,13 +263,13 @@ class Side:
             raise FormatError("the label join is damaged: its tables do not agree")
         self._used[:] = True
         self._free_empty_pages()
+        if self._next_row % self._pages.rows:
+            self._last_page[:] = self._pages.read([self._next_row // self._pages.rows])
         for some, records in self._pages.scan(self._used.nonzero()[0]):
             rows = self._rows(some)
             live = self.states[rows] != GONE
             self._index.add(records["id"][live], rows[live])
-            self._cache.put(
-                rows[live], records.ravel().compress(live.ravel()), continues_page=False
-            )
+            self._cache.put(rows[live], records.ravel().compress(live.ravel()))
             self._oldest[some] = np.fmin.reduce(records["stamp"], 1, initial=np.inf, where=live)
             self._newest[some] = np.fmax.reduce(records["stamp"], 1, initial=-np.inf, where=live)
         self.oldest_stamp = float(self._oldest.min(initial=np.inf))
