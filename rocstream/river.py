@@ -95,7 +95,7 @@ class _Cumulative(_RankingMetric):
     def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         score, weight = self._reader.event(y_true, y_pred, w)
         if self.max_bins is not None:
-            self._scores.update(weight > 0, score, abs(weight))
+            self._scores.update(weight > 0, score, w if w is UNIT_WEIGHT else abs(weight))
         elif weight:
             self._scores.add(score, weight)
 
@@ -146,7 +146,7 @@ class _Rolling(_RankingMetric):
     def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         score, weight = event = self._reader.event(y_true, y_pred, w)
         if weight:
-            self._window.update(weight > 0, score, abs(weight))
+            self._window.update(weight > 0, score, w if w is UNIT_WEIGHT else abs(weight))
             self._history.append(event)
             self._events += 1
 

@@ -286,8 +286,11 @@ def take_back(bins: Bins, events: Events) -> Bins:
 
 
 def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) -> Bins:
-    score, y_true, weight = _in_score_order(events)
-    edges, level = grid.bin_edges(score, level, budget.max_bins, budget.cuts)
+    # An allocator gives several small blocks back to the system when they are freed, but keeps one
+    # large one. Paging them in again would cost more than the sort.
+    scratch = np.empty((5, events.size + 1), dtype=np.int64)
+    score, y_true, weight = _in_score_order(events, labels=scratch[0, 1:])
+    edges, level = grid.bin_edges(score, level, budget.max_bins, budget.cuts, scratch[1:4])
     all_apart = len(edges) > len(score)
     lowest, squares = score if all_apart else score.take(edges[:-1]), None
 
@@ -302,7 +305,10 @@ def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) ->
         positive = y_true.astype(np.float64)
         negative = 1 - positive
     else:
-        positive = _steps(_running_sums(y_true).take(edges)).astype(np.float64)
+        below = scratch[4]
+        below[0] = 0
+        y_true.cumsum(out=below[1:])
+        positive = _steps(below.take(edges)).astype(np.float64)
         negative = _steps(edges) - positive
 
     def excess() -> Floats:
@@ -325,12 +331,13 @@ def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) ->
     )
 
 
-def _in_score_order(events: Events) -> tuple[Floats, Ints, Floats | None]:
-    """Ascending scores, with their labels as 0 or 1 and their weights."""
+def _in_score_order(events: Events, labels: Ints) -> tuple[Floats, Ints, Floats | None]:
+    """Ascending scores, with their labels as 0 or 1 in `labels`, and their weights."""
     y_true, score, weight = events
     if weight is not None:
         order = score.argsort()
-        return score.take(order) + 0.0, y_true.take(order).astype(np.int64), weight.take(order)
+        labels[:] = y_true.take(order)
+        return score.take(order) + 0.0, labels, weight.take(order)
     # Sorting values is several times faster than sorting indices. So the label rides in the
     # lowest bit, in the room left by the sign, and each sign is sorted apart.
     keys = score.view(np.uint64) << 1
@@ -343,7 +350,7 @@ def _in_score_order(events: Events) -> tuple[Floats, Ints, Floats | None]:
         keys, below_zero = np.concatenate([below[::-1], keys.compress(~is_below)]), len(below)
     # Floats sort faster still, and the keys of such scores are ordinary floats in the same order.
     (keys.view(np.float64) if lowest > 1e-300 and score.max() <= 1 else keys[below_zero:]).sort()
-    labels = keys.view(np.int64) & 1
+    np.bitwise_and(keys.view(np.int64), 1, out=labels)
     keys >>= 1
     ordered = keys.view(np.float64)
     if below_zero:
@@ -362,14 +369,6 @@ def _bin_numbers(edges: Ints) -> Ints:
     numbers = np.zeros(edges[-1], dtype=np.int64)
     numbers[edges[1:-1]] = 1
     return numbers.cumsum(out=numbers)
-
-
-def _running_sums(values: Ints) -> Ints:
-    """A zero, then the sum up to each value."""
-    sums = np.empty(len(values) + 1, dtype=values.dtype)
-    sums[0] = 0
-    np.add.accumulate(values, out=sums[1:])
-    return sums
 
 
 def _steps(totals: Ints) -> Ints:

@@ -77,22 +77,21 @@ class EventCollector(ScoreReads):
             y_score = float(y_score) if isinstance(y_score, float) else inputs.check_score(y_score)
         if y_score - y_score != 0.0:  # true of NaN and the infinities alone
             inputs.check_score(y_score)
-        if weight is not UNIT_WEIGHT:
-            weight = inputs.check_weight(weight)
         try:
             signed_weight = self._signs[y_true]
         except (KeyError, TypeError):
+            inputs.check_weight(weight)  # a refused event must teach nothing about labels
             signed_weight = self._learn_sign(y_true)
         if weight is not UNIT_WEIGHT:
-            if not weight:
+            signed_weight *= inputs.check_weight(weight)
+            if not signed_weight:
                 return
-            signed_weight *= weight
-        scores, tree = self._scores, self._eager_tree
-        if tree is None:
+        scores = self._scores
+        if self._eager_tree is None:
             scores.append(y_score)
             self._signed_weights.append(signed_weight)
         else:
-            self._eager_tree = None
+            tree, self._eager_tree = self._eager_tree, None
             scores.append(y_score)
             self._signed_weights.append(signed_weight)
             step = tree.step

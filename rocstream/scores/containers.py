@@ -6,6 +6,7 @@ is imported here. Each is known by its methods.
 """
 
 import math
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -30,7 +31,7 @@ def single(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if value == value else None
     if isinstance(value, np.float32 | np.float16):
-        return _widen_one(value) if value == value else None
+        return single(widen_one(value) if value.itemsize == 4 else widen(np.array([value])).item())
     if isinstance(value, np.datetime64):
         return value.astype("datetime64[us]").item()
     if isinstance(value, np.generic):
@@ -165,9 +166,14 @@ def _decoded(values: Any) -> Any:
 
 def _from_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
     """numpy would turn a NaN among text into the text "nan", and look past masks within."""
+    first = values[0] if values else 0.0
+    if isinstance(
+        first[0] if type(first) is list and first else first, float | int | np.number | np.bool_
+    ):
+        with suppress(ValueError):
+            if (numbers := np.asarray(values)).dtype.kind in "biuf":  # a masked one is NaN
+                return numbers
     types = {*map(type, values)}
-    if types <= {float, int, bool, np.float64, np.int64, np.bool_} or types == {np.float32}:
-        return np.asarray(values)
     if types <= PLAIN_TYPES:
         return _objects(values)
     if types <= {list, tuple}:
@@ -198,6 +204,8 @@ _NARROW = {
     2: (np.uint16, 10, _decimal_scales(np.float16)),
     4: (np.uint32, 23, _decimal_scales(np.float32)),
 }
+_SCALES_BY_EXPONENT = {power: _NARROW[4][2].item(max(power + 126, 0)) for power in range(-148, 129)}
+_ROUNDING = 1.5 * 2**52  # adding it leaves no room for a fraction
 
 
 def widen(numbers: NDArray[Any]) -> Floats:
@@ -220,12 +228,9 @@ def widen(numbers: NDArray[Any]) -> Floats:
     return np.where(decimal.astype(numbers.dtype) == numbers, decimal, wide)
 
 
-def _widen_one(number: np.float32 | np.float16) -> float:
+def widen_one(number: np.float32) -> float:
     """`widen` without the fixed cost of arrays."""
     wide = float(number)
-    if math.isinf(wide):
-        return wide
-    bits, fraction_bits, scales = _NARROW[number.itemsize]
-    scale = scales.item(int(number.view(bits)) >> fraction_bits)
-    decimal: float = round(wide * scale) / scale
-    return decimal if type(number)(decimal) == number else wide
+    scale = _SCALES_BY_EXPONENT[math.frexp(wide)[1]]
+    decimal = (wide * scale + _ROUNDING - _ROUNDING) / scale
+    return decimal if number == decimal else wide  # numpy compares these as float32

@@ -76,9 +76,9 @@ ZONES = _zones()
 ZONE_EDGES = np.array([*(zone.start for zone in ZONES), math.inf])
 
 
-def positions(scores: Floats) -> Keys:
+def positions(scores: Floats, out: Ints | None = None) -> Keys:
     """The position of each score. Scores must ascend."""
-    place = np.empty(len(scores), dtype=np.int64)
+    place = np.empty(len(scores), dtype=np.int64) if out is None else out
     edges = scores.searchsorted(ZONE_EDGES)
     for index in (edges[:-1] < edges[1:]).nonzero()[0].tolist():
         rows = slice(edges[index], edges[index + 1])
@@ -112,10 +112,13 @@ def cuts_for(max_bins: int | None, thresholds: Iterable[float] = ()) -> Floats:
 _ROUND_SCORES = np.sort([edge for k in range(101) for edge in (k / 100, np.nextafter(k / 100, 2))])
 
 
-def bin_edges(scores: Floats, level: int, max_bins: int | None, cuts: Floats) -> tuple[Ints, int]:
+def bin_edges(
+    scores: Floats, level: int, max_bins: int | None, cuts: Floats, scratch: Ints | None = None
+) -> tuple[Ints, int]:
     """Where each bin begins among ascending scores, and where the last ends.
 
     The level is the finest from `level` on that fits the budget. There must be a score.
+    `scratch` has three rows to work in, each one longer than the scores.
     """
     size = len(scores)
     budget = max_bins or size
@@ -126,14 +129,17 @@ def bin_edges(scores: Floats, level: int, max_bins: int | None, cuts: Floats) ->
         if size <= budget or np.count_nonzero(apart) < budget:
             return edge.nonzero()[0], 0
     # Neighbours lie in different cells of level L if their positions differ at bit L or above.
-    place = positions(scores)
-    gaps = np.empty(size + 1, dtype=np.uint64)
+    scratch = np.empty((3, size + 1), dtype=np.int64) if scratch is None else scratch
+    place = positions(scores, out=scratch[0, :size])
+    gaps, ranked = scratch[1:].view(np.uint64)
     np.bitwise_xor(place[1:], place[:-1], out=gaps[1:-1])
     gaps[scores.searchsorted(cuts)] = gaps[0] = gaps[-1] = _WIDEST
     if level:
         np.greater_equal(gaps, 1 << level, out=edge)
     if not level or np.count_nonzero(edge) > budget + 1:
-        widest_to_close = int(np.partition(gaps, -budget - 2)[-budget - 2])
+        ranked[:] = gaps
+        ranked.partition(-budget - 2)
+        widest_to_close = int(ranked[-budget - 2])
         level = max(widest_to_close.bit_length(), 1)
         np.greater_equal(gaps, 1 << level, out=edge)
     return edge.nonzero()[0], level

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rocstream.arrays import Bools, Floats, Ints
-from rocstream.scores.containers import column, is_column, single, widen
+from rocstream.scores.containers import column, is_column, single, widen, widen_one
 from rocstream.scores.labels import MAX_CLASSES as MAX_CLASSES
 from rocstream.scores.labels import BinaryLabels, ClassLabels
-from rocstream.scores.labels import MissingLabelError as MissingLabelError
-from rocstream.scores.labels import spelling as spelling
 
 # Within these limits, products of sums of weights stay finite and above zero.
 MIN_WEIGHT, MAX_WEIGHT = 1e-50, 1e50
@@ -61,13 +59,12 @@ NO_EVENTS = Events(np.empty(0, dtype=bool), np.empty(0))
 binary_labels, class_labels = BinaryLabels, ClassLabels
 
 
-def label_codes(y_true: ArrayLike, read: Any) -> Any:
-    return read.codes(y_true)
-
-
 def check_score(y_score: Any) -> float:
     """One finite score."""
-    score = float(y_score) if isinstance(y_score, float) else _number(y_score, "score")
+    if type(y_score) is np.float32:
+        score = widen_one(y_score)
+    else:
+        score = float(y_score) if isinstance(y_score, float) else _number(y_score, "score")
     if not math.isfinite(score):
         raise ValueError(f"score {score} is not a finite number")
     return score

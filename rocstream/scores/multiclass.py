@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from rocstream.arrays import Floats
 from rocstream.scores import inputs
+from rocstream.scores.collector import UNIT_WEIGHT
 from rocstream.scores.containers import as_array
 from rocstream.scores.histogram import DEFAULT_MAX_BINS, ScoreHistogram
 from rocstream.scores.labels import ClassLabels, spelling
@@ -81,10 +82,10 @@ class MulticlassHistogram(ClassReads):
         self._histograms = {name: ScoreHistogram(max_bins) for name in classes}
         super().__init__(self._histograms)
 
-    def update(self, y_true: Any, y_score: Any, weight: float = 1.0) -> None:
+    def update(self, y_true: Any, y_score: Any, weight: float = UNIT_WEIGHT) -> None:
         """Add one event, whose scores are a list in the order of `classes` or a mapping."""
         place = self._labels(y_true)
-        scores = class_scores([y_score], self._labels)[:, 0].tolist()
+        scores = event_scores(y_score, self._labels)
         weight = inputs.check_weight(weight)
         for index, histogram in enumerate(self._histograms.values()):
             histogram.update(index == place, scores[index], weight)
@@ -123,6 +124,16 @@ def _of(histograms: Mapping[Any, ScoreHistogram]) -> MulticlassHistogram:
     return result
 
 
+def event_scores(y_score: Any, classes: ClassLabels) -> list[float]:
+    """The finite scores of one event, in the order of the classes."""
+    cells = _by_class(y_score, classes) or y_score
+    if type(cells) is not list:
+        cells = inputs.check_scores(cells).tolist()
+    if len(cells) != len(classes.classes):
+        raise ValueError(f"y_score has {len(cells)} columns for {len(classes.classes)} classes")
+    return [*map(inputs.check_score, cells)]
+
+
 def class_scores(y_score: Any, classes: Any) -> Floats:
     """Finite scores, with a row for each class and a column for each event."""
     if not isinstance(classes, ClassLabels):
@@ -139,7 +150,8 @@ def class_scores(y_score: Any, classes: Any) -> Floats:
     if isinstance(y_score, list | tuple):
         if not y_score:
             return np.empty((size, 0))
-        y_score = [_by_class(event, classes) or event for event in y_score]
+        if {*map(type, y_score)} != {list}:
+            y_score = [_by_class(event, classes) or event for event in y_score]
     scores = inputs.check_scores(y_score, ndim=2)
     if scores.shape[1] != size:
         raise ValueError(f"y_score has {scores.shape[1]} columns for {size} classes")
@@ -154,6 +166,9 @@ def _by_class(scores: Any, classes: ClassLabels) -> list[Any] | None:
 
     Names that say nothing of the classes leave the parts in the order that they have.
     """
+    if type(scores) is dict and len(scores) == len(classes.classes):
+        with suppress(KeyError):
+            return [scores[name] for name in classes.classes]
     if type(scores) is list or not (names := _names(scores)):
         return None
     places = classes.among(names)

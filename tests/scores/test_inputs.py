@@ -24,6 +24,8 @@ from rocstream.scores.labels import (
 )
 from rocstream.windows.window_set import Window
 
+pytestmark = pytest.mark.filterwarnings("ignore:Warning. converting a masked element")
+
 LABELS = [1, 0, 1, 0, 0, 1, 0, 0]
 SCORES = [0.9, 0.2, 0.7, 0.75, 0.1, 0.4, 0.3, 0.55]
 
