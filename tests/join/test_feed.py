@@ -110,7 +110,12 @@ def on_working_days(feed):
 
 
 def in_office_hours(feed):
-    feed.labelled = feed.predicted // DAY * DAY + DAY + 9 * HOUR + feed.predicted % DAY / 3
+    """What comes at night is labelled first thing in the morning."""
+    day, since_nine = np.divmod(feed.after(HOUR).labelled - 9 * HOUR, DAY)
+    in_the_morning = DAY + (since_nine - 8 * HOUR) / 8
+    feed.labelled = (
+        day * DAY + 9 * HOUR + np.where(since_nine < 8 * HOUR, since_nine, in_the_morning)
+    )
     return feed
 
 

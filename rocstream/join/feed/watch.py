@@ -202,8 +202,8 @@ class LabelFeed:
         if course.first_pair is None or course.pairs < _LEAST_PAIRS or not np.median(delays):
             return
         # Delays that vary by more than the time in which they came are those of a first batch.
-        if self._pulses[0].last - course.first_pair >= delays[-1] - delays[0]:
-            limits = [pulse.limit(course.passed - course.first_pair) for pulse in self._pulses]
+        if (history := self._pulses[0].last - course.first_pair) >= delays[-1] - delays[0]:
+            limits = [pulse.limit(history) for pulse in self._pulses]
             course.limits = np.maximum.accumulate(limits).tolist()
 
     def _review_trouble(self) -> Iterator[FeedTrouble]:
