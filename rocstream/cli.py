@@ -21,7 +21,10 @@ _COMMANDS = {
     "serve": "measure a stream, and serve Prometheus gauges and a live page",
     "reduce": "share a Kafka topic with other workers, and write summaries for serve",
 }
-_FILES = "CSV, TSV, JSON, JSON Lines or Parquet, gzipped or not; - for standard input"
+_FILES = (
+    "files, directories, patterns or s3:// URLs, of CSV, TSV, JSON, JSON Lines or Parquet, "
+    "compressed or not; - for standard input"
+)
 _EPILOG = (
     "Each option can also be set in the environment, as ROCSTREAM_POS_LABEL, or in the --config "
     'file, as pos-label = "fraud". The command line wins, then the environment.'
@@ -64,7 +67,7 @@ def _run(command: str, settings: Settings) -> int:
 
         serve(settings)
     elif command == "reduce":
-        from rocstream.workers.worker import reduce
+        from rocstream.commands.reduce import reduce
 
         reduce(settings)
     else:
@@ -83,7 +86,7 @@ def _fail(error: object, status: int) -> int:
 
 def parse(arguments: Sequence[str] | None, environment: Mapping[str, str]) -> tuple[str, Settings]:
     given = vars(_parser().parse_args(arguments))
-    command, file = given.pop("command"), given.pop("file", None)
+    command, file = given.pop("command"), tuple(given.pop("file", ()))
     config = given.pop("config", None) or environment.get("ROCSTREAM_CONFIG")
     texts = _from_file(Path(config)) if config else {}
     for name in OPTIONS:
@@ -92,8 +95,8 @@ def parse(arguments: Sequence[str] | None, environment: Mapping[str, str]) -> tu
         if (text := environment.get(variable)) == "" and name in OPTIONAL_FIELDS:
             texts[name] = variable, [""]
         elif text:
-            # The values of client settings may hold commas.
-            separator = "\n" if name.endswith("_option") else ","
+            # Paths, and the values of client settings, may hold commas.
+            separator = "\n" if name.endswith(("_option", "labels", "reference")) else ","
             parts = text.split(separator) if name in REPEATABLE else [text]
             texts[name] = variable, [part.strip() for part in parts if part.strip()]
     for name, typed in given.items():
@@ -162,7 +165,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"rocstream {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, summary in _COMMANDS.items():
-        takes_file = {"report": " FILE", "serve": " [FILE]"}.get(command, "")
+        takes_file = {"report": " PATH...", "serve": " [PATH...]"}.get(command, "")
         subparser = commands.add_parser(
             command,
             help=summary,
@@ -173,8 +176,8 @@ def _parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         if takes_file:
-            optional: dict[str, Any] = {"nargs": "?", "default": None} if command == "serve" else {}
-            subparser.add_argument("file", metavar="FILE", type=Path, help=_FILES, **optional)
+            count = "*" if command == "serve" else "+"
+            subparser.add_argument("file", metavar="PATH", nargs=count, default=(), help=_FILES)
         subparser.add_argument("--config", metavar="FILE", help="a TOML file of options")
         _add_options(subparser, command)
     return parser

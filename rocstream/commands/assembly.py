@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.options import DEFAULT_LABEL_WAIT, Settings
+from rocstream.decode.fields import Fields
 from rocstream.eventtime.times import duration_s
 from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference
@@ -14,16 +15,32 @@ from rocstream.monitor.settings import MonitorSettings
 from rocstream.pipeline.joining import Joining, JoinSettings
 from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.source import Source
-from rocstream.sources.files import IteratorSource, file_source
+from rocstream.sources.files import IteratorSource, file_source, is_pipe
 
 
 def file_sources(settings: Settings, live: bool, by_time: bool) -> list[IteratorSource]:
-    """The sources of ``--labels`` and of FILE."""
+    """The sources of ``--labels`` and of PATH, each read once."""
+    return [file_source(*each, live, by_time) for each in _inputs(settings, live)]
+
+
+def followed_sources(settings: Settings) -> list[Source]:
+    """The same for a service. The join expires events by their time, so it needs that order."""
+    from rocstream.sources.following import FollowedFiles
+
+    return [
+        file_source(name, paths, fields, live=True, by_time=False)
+        if is_pipe(paths)
+        else FollowedFiles(f"{name} file", paths, fields, by_time=settings.id is not None)
+        for name, paths, fields in _inputs(settings, True)
+    ]
+
+
+def _inputs(settings: Settings, live: bool) -> list[tuple[str, Sequence[str], Fields]]:
     inputs = (
         ("labels", settings.labels, label_fields(settings, live)),
         ("events", settings.file, event_fields(settings, live)),
     )
-    return [file_source(name, path, fields, live, by_time) for name, path, fields in inputs if path]
+    return [(name, paths, fields) for name, paths, fields in inputs if paths]
 
 
 def assemble(

@@ -84,7 +84,7 @@ _DRIFT = DriftSettings()
 
 @dataclass(frozen=True)
 class Settings:
-    file: Path | None = None
+    file: tuple[str, ...] = ()
 
     score: tuple[str, ...] = _event(
         (),
@@ -202,8 +202,8 @@ class Settings:
         invalidates=_RESULTS | _SUMMARIES,
     )
 
-    reference: Path | None = _drift(
-        None, "FILE", "labelled events, or a saved reference: for drift, and for estimates", Path
+    reference: tuple[str, ...] = _drift(
+        (), "PATH", "labelled events, or a saved reference: for drift and estimates; repeatable"
     )
     unlabelled: bool = _drift(False, None, "accept events with no label, for score drift")
     no_drift: bool = _drift(False, None, "run no drift tests")
@@ -230,7 +230,7 @@ class Settings:
     id: str | None = _join(
         None, "FIELD", "join predictions to labels by this field", invalidates=_STATE
     )
-    labels: Path | None = _join(None, "FILE", "read the labels from this file", Path)
+    labels: tuple[str, ...] = _join((), "PATH", "read the labels from here; repeatable")
     label_topic: str | None = _join(None, "TOPIC", "read the labels from this topic", only=_SERVE)
     label_id: str | None = _join(
         None, "FIELD", "the id in a label", shown="as --id", invalidates=_STATE
@@ -384,4 +384,4 @@ def invalidating(what: Invalidates) -> list[str]:
 
 
 def flag(name: str) -> str:
-    return "FILE" if name == "file" else "--" + name.replace("_", "-")
+    return "PATH" if name == "file" else "--" + name.replace("_", "-")

@@ -61,7 +61,7 @@ def _check_page_path(path: Path, settings: Settings) -> None:
         return
     with path.open("rb") as file:
         is_page = file.read(1) == b"<" or path.resolve().suffix.lower() in (".html", ".htm")
-    named = filter(None, (settings.file, settings.labels, settings.reference))
+    named = (*settings.file, *settings.labels, *settings.reference)
     if any(Path(name).exists() and path.samefile(name) for name in named):
         raise UserError(f"--html would overwrite the input {path}; give another path")
     if not is_page:

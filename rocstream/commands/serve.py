@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from rocstream.commands import posts
-from rocstream.commands.assembly import assemble, file_sources
+from rocstream.commands.assembly import assemble, followed_sources
 from rocstream.commands.changes import SettingChanges
 from rocstream.commands.http import Reply, Request, Server, check
 from rocstream.commands.options import Settings
@@ -28,6 +28,7 @@ from rocstream.pipeline.store import Store, explained
 from rocstream.snapshot import Snapshot
 from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
+from rocstream.sources.parts import is_remote
 
 _POLL_S = 0.05
 
@@ -52,7 +53,9 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
         stack.enter_context(explained(store.path))
         inbox = None
         if not (settings.kafka or given):
-            inbox = stack.enter_context(closing(Inbox(directory, settings.max_queue)))
+            inbox = stack.enter_context(
+                closing(Inbox(directory, settings.max_queue, settings.assumed_negative))
+            )
             server.posts |= posts.event_routes(settings, inbox)
         sources = [inbox, *inputs] if inbox else inputs
         reference = load_reference(settings)
@@ -79,9 +82,11 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
         ended = not inputs
         while running:
             busy = pipeline.step(_POLL_S)
-            if not ended and all(source.finished for source in inputs):
+            if not ended and all(source.finished or source.caught_up for source in inputs):
                 ended = True
-                pipeline.finish()
+                # Labels may yet be added to a followed file, unless a missing one is an outcome.
+                followed = any(source.caught_up for source in inputs)
+                pipeline.finish(keep_waiting=followed and not settings.no_label_is_negative)
                 publisher.publish()
             resets.carry_out(reset)
             publisher.publish_if_due(busy)
@@ -95,19 +100,20 @@ def _inputs(settings: Settings) -> list[Source]:
         from rocstream.commands.kafka import kafka_source
 
         return [kafka_source(settings)]
-    # The join expires events by their time, so it reads files in that order.
-    return [*file_sources(settings, live=True, by_time=settings.id is not None)]
+    return followed_sources(settings)
 
 
 def _state_dir(settings: Settings) -> Path:
     """A directory for each input, so that trying another file never meets the last one's state."""
     if settings.kafka:
         name = "kafka-" + (settings.summary_topic or "-".join(settings.topic))
-    elif settings.file in (None, STDIN):
+    elif settings.file in ((), (STDIN,)):
         name = "stdin" if settings.file else "http"
     else:
-        assert settings.file is not None
-        name = f"{settings.file.name}-{zlib.crc32(bytes(settings.file.absolute())):08x}"
+        paths = sorted(
+            {Path(path) if is_remote(path) else Path(path).absolute() for path in settings.file}
+        )
+        name = f"{paths[0].name}-{zlib.crc32(b' '.join(map(bytes, paths))):08x}"
     return Path("rocstream-state", re.sub(r"[^\w.-]", "_", name)[-100:])
 
 

@@ -1,24 +1,21 @@
 """Reading events from files and pipes, in bounded memory and in order."""
 
-import gzip
 import io
-import lzma
 import re
 import select
 import shutil
 import tempfile
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol
 
 from rocstream.batch import Decoded
 from rocstream.decode.columns import RawEvents, batch_events
+from rocstream.decode.compression import DAMAGE, unpacked
 from rocstream.decode.documents import Blocks, JsonEvents
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
@@ -33,12 +30,7 @@ _LINGER_S = 0.002
 _MOST_GATHERING_S = 0.05
 
 JSON_NAME = re.compile(r"\.(json|jsonl|ndjson)(\.(gz|zst|bz2|lz4|xz))?$", re.IGNORECASE)
-_GZIP, _XZ, _PARQUET = b"\x1f\x8b", b"\xfd7zXZ", b"PAR1"
-_ARROW_CODECS = {
-    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
-    "lz4": rb"\x04\x22\x4d\x18",
-    "bz2": rb"BZh[1-9]",
-}
+PARQUET_MARK = b"PAR1"
 _UNREAD = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "UTF-32 text: give --encoding utf-32",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text: give --encoding utf-16",
@@ -58,12 +50,34 @@ class _Format(Protocol):
     def batches(self) -> Iterator[RawEvents]: ...
 
 
+class Stored(Protocol):
+    """Bytes that can be read again and again, such as a file's."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def open(self) -> BinaryIO:
+        """A buffered file that can seek."""
+
+
+class _LocalFile:
+    def __init__(self, path: Path) -> None:
+        with naming(path):
+            self.name, self.size = str(path), path.stat().st_size
+
+    def open(self) -> BinaryIO:
+        return open(self.name, "rb")
+
+
 def read_file(
-    path: Path,
+    stored: Stored | Path,
     fields: Fields,
     *,
     skip: int = 0,
-    progress: Callable[[float], None] | None = None,
+    progress: Callable[[float], None] = lambda _fraction: None,
     constants: Constants | None = None,
 ) -> Iterator[Decoded]:
     """The events of a CSV, TSV, JSON, JSON Lines or Parquet file, compressed or not.
@@ -71,20 +85,20 @@ def read_file(
     `skip` passes over that many events, good and bad. `progress` is given the fraction done.
     Raises InputError for a file that cannot be read, or lacks a field.
     """
+    stored = _LocalFile(stored) if isinstance(stored, Path) else stored
 
     def again() -> Iterator[RawEvents]:
-        with path.open("rb") as file, ExitStack() as stack:
+        with stored.open() as file, ExitStack() as stack:
             text = Utf8Text(fields.encoding)
-            yield from _open(file, path.name, fields, constants or {}, text, stack).batches()
+            yield from _open(file, stored.name, fields, constants or {}, text, stack).batches()
 
-    with _naming(path), path.open("rb") as file, ExitStack() as stack:
-        stored, size = file.seekable(), max(path.stat().st_size, 1)
+    with naming(stored.name), stored.open() as file, ExitStack() as stack:
         text = Utf8Text(fields.encoding)
-        source = _open(file, path.name if stored else None, fields, constants or {}, text, stack)
+        source = _open(file, stored.name, fields, constants or {}, text, stack)
         raws = source.batches()
-        if stored and not isinstance(source, JsonEvents):
+        if stored.size > _CHUNK_BYTES and not isinstance(source, JsonEvents):
             raws = _read_ahead(raws, stack.enter_context(ThreadPoolExecutor(1)))
-        checker = InOrderChecker(source.fields, again if stored else None)
+        checker = InOrderChecker(source.fields, again)
         parts: list[Decoded] = []
         read, gathered, done = 0, 0, 0.0
         for raw in (raw for raw in raws if raw.size):
@@ -95,23 +109,21 @@ def read_file(
                 gathered += parts[-1].read
             else:
                 checker.pass_over(raw)
-            if progress and stored:
-                rows = getattr(source, "size", None)
-                # The position can seem to go back while the other thread is reading.
-                done = max(done, min(read / rows if rows else file.tell() / size, 1.0))
-                progress(done)
-            if gathered >= (batch_events(fields) if stored else 1):
+            rows = getattr(source, "size", None)
+            # The position can seem to go back while the other thread is reading.
+            done = max(done, min(read / rows if rows else file.tell() / max(stored.size, 1), 1.0))
+            progress(done)
+            if gathered >= batch_events(fields):
                 yield Decoded.concatenate(parts)
                 parts, gathered = [], 0
         if parts:
             yield Decoded.concatenate(parts)
-        if progress:
-            progress(1.0)
+        progress(1.0)
 
 
 def read_stream(stream: BinaryIO, fields: Fields) -> Iterator[Decoded]:
     """The events of a pipe, in the formats of `read_file`, each batch as soon as it has arrived."""
-    with _naming(None), ExitStack() as stack:
+    with naming(None), ExitStack() as stack:
         file: Any = stream
         if not hasattr(stream, "peek"):
             file = io.BufferedReader(file)
@@ -133,14 +145,14 @@ def _read_ahead(raws: Iterator[RawEvents], worker: ThreadPoolExecutor) -> Iterat
 
 
 @contextmanager
-def _naming(path: Path | None) -> Iterator[None]:
+def naming(path: object) -> Iterator[None]:
     """Turn every failure to read into an InputError that names the input."""
     where = "" if path is None else f"{path}: "
     try:
         yield
     except InputError as error:
         raise InputError(f"{where}{error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+    except DAMAGE as error:
         raise InputError(f"{where}the compressed data is damaged or cut short: {error}") from None
     except OSError as error:
         raise InputError(f"{where}{error.strerror or error}") from None
@@ -155,8 +167,8 @@ def _open(
     stack: ExitStack,
 ) -> _Format:
     """The events of a buffered file, or of a pipe, which has no `name`."""
-    data = _unpacked(file, stack)
-    if data.peek(4).startswith(_PARQUET):
+    data = stack.enter_context(unpacked(file))
+    if data.peek(4).startswith(PARQUET_MARK):
         from rocstream.decode.parquet import ParquetTable
 
         if data is not file or name is None:
@@ -172,38 +184,6 @@ def _open(
         raise (
             text.explained(error) if text.damaged and REPLACEMENT in str(error) else error
         ) from None
-
-
-def _unpacked(file: Any, stack: ExitStack) -> Any:
-    """Python's own codecs come first, since they give a pipe's data as soon as it has arrived."""
-    head = file.peek(8)
-    if head.startswith(_GZIP):
-        return stack.enter_context(gzip.GzipFile(fileobj=file))
-    if head.startswith(_XZ):
-        return stack.enter_context(lzma.LZMAFile(file))
-    for codec, mark in _ARROW_CODECS.items():
-        if re.match(mark, head):
-            return stack.enter_context(io.BufferedReader(_ArrowUnpacked(file, codec)))
-    return file
-
-
-class _ArrowUnpacked(io.RawIOBase):
-    """A file through one of Arrow's codecs. Like Python's, it leaves the file open."""
-
-    def __init__(self, file: Any, codec: str) -> None:
-        import pyarrow as pa
-
-        kept_open = SimpleNamespace(read=file.read, closed=False, close=lambda: None)
-        self._stream = pa.CompressedInputStream(pa.PythonFile(kept_open, "r"), codec)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return int(self._stream.readinto(buffer))
-        except OSError as error:
-            raise (error if error.errno else EOFError(error)) from None
 
 
 def _text_format(

@@ -17,7 +17,7 @@ _KEYWORDS -= {"json", "html"}
 _FLAG = re.compile(r"(\w+ \()?--([a-z][a-z-]*)(?(1)\))( (?=['%]))?")
 
 
-def settings_of(file: Any = None, **keywords: Any) -> Settings:
+def settings_of(file: tuple[str, ...] = (), **keywords: Any) -> Settings:
     """Each value is read as the command reads its text. None leaves an option at its default."""
     chosen: dict[str, Any] = {}
     for name, value in keywords.items():

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -83,7 +83,7 @@ def evaluate(
     }
     with keywords_in_errors():
         settings = settings_of(
-            Path(data if _is_path(data) else _A_FRAME),
+            (fspath(data) if _is_path(data) else _A_FRAME,),
             **naming,
             model_version=model_version,
             period=period,
@@ -100,7 +100,7 @@ def evaluate(
 
         def sources(by_time: bool) -> list[IteratorSource]:
             return [
-                file_source(name, Path(given), fields(settings, False), False, by_time)
+                file_source(name, [fspath(given)], fields(settings, False), False, by_time)
                 if _is_path(given)
                 else FrameSource(name, given, fields(settings, False))
                 for name, (given, fields) in inputs.items()

@@ -134,8 +134,11 @@ class Pipeline:
         if not self._timekeeper.undated:
             self._engine.advance(watermark)
 
-    def finish(self) -> None:
-        """The input has ended. Raises UserError if none of it was usable."""
+    def finish(self, keep_waiting: bool = False) -> None:
+        """The input has ended, at least for now. Raises UserError if none of it was usable.
+
+        With `keep_waiting`, predictions with no deadline go on waiting for their labels.
+        """
         cause = self._rejections.first
         if cause and math.isnan(self.last_read_s):
             raise UserError(f"no event is usable; {cause}")
@@ -145,7 +148,7 @@ class Pipeline:
         if self.joining:
             for outcome in self.joining.finish():
                 self._pass_on(outcome)
-            if self.joining.has_no_deadlines:
+            if self.joining.has_no_deadlines and not keep_waiting:
                 # What is left is dated as it was, behind all that has passed.
                 self._engine.rewind()
                 for part in self.joining.end_waits():

@@ -35,6 +35,9 @@ class Source(ABC):
     finished = False
     """Whether it has ended for good."""
 
+    caught_up = False
+    """Whether it has read all of the files that it started with, and now follows them."""
+
     behind = False
     """Whether it is working through a backlog. Results are then published less often."""
 

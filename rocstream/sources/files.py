@@ -1,31 +1,30 @@
-"""Files and standard input as sources. A thread reads, so the pipeline never hangs on one."""
+"""Files and pipes as sources that are read once, to their end."""
 
 import logging
-import queue
+import math
+import os
 import sys
-import threading
 import time
-import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from rocstream.batch import Decoded
 from rocstream.decode.fields import Fields
-from rocstream.decode.files import read_file, read_stream
+from rocstream.decode.files import read_stream
 from rocstream.eventtime.streams import IDLE_S, Standing, Stream
 from rocstream.pipeline.source import Delivery, Source
-from rocstream.pipeline.store import StateError
+from rocstream.sources.background import Background
+from rocstream.sources.parts import find_parts
+from rocstream.sources.reading import read_spans
 from rocstream.sources.sorting import in_time_order
-from rocstream.sources.subreader import read_in_process, worth_a_process
+from rocstream.sources.spans import Span
+from rocstream.sources.subreader import worth_a_process
 
 log = logging.getLogger("rocstream")
 
-STDIN = Path("-")
-_FINGERPRINT_BYTES = 1 << 20
-_FILE_WAIT_S = 0.25
+STDIN = "-"
+DECODING_WAIT_S = 0.25
 _EVENTS_TO_A_LATE_ONE = 250
 
 
@@ -38,143 +37,121 @@ class IteratorSource(Source):
         self.name, self.title = name, title
         self.events = 0
         self.behind = not live
-        self._start, self._live = start, live
-        self._overlap = live
-        """Whether to read ahead. Decoding a file meanwhile would only fight for the GIL."""
+        self._live = live
         self._heard_at = time.monotonic()
-        self._ahead: queue.Queue[Decoded | Exception | None] = queue.Queue(maxsize=2)
-        self._thread = threading.Thread(target=self._read_ahead, name=name, daemon=True)
-        self._wanted = threading.Event()
-        self._closed = False
-
-    def _read_ahead(self) -> None:
-        try:
-            for decoded in self._start():
-                self._wanted.clear()
-                self._ahead.put(decoded)
-                if not (self._overlap or self._closed):
-                    self._wanted.wait()
-                if self._closed:
-                    return
-            self._ahead.put(None)
-        except Exception as error:  # raised again in the pipeline's thread
-            self._ahead.put(error)
+        self._batches = Background(name, start, ahead=live)
 
     def read(self, timeout_s: float) -> list[Delivery] | None:
-        if self._thread.ident is None:
-            self._thread.start()
-        if self._ahead.empty():
-            self._wanted.set()
         try:
-            decoded = self._ahead.get(timeout=timeout_s if self._live else _FILE_WAIT_S)
-        except queue.Empty:
-            # A file is only being decoded: the other side of a join must not run ahead of it.
-            return None if self._live else []
-        if isinstance(decoded, Exception):
-            raise decoded
-        if decoded is None:
+            decoded = self._batches.next(timeout_s if self._live else DECODING_WAIT_S)
+        except StopIteration:
             self.finished, self.behind = True, False
             log.info("read %s to its end: %d events", self.title, self.events)
             return []
-        before, self._heard_at = self.events, time.monotonic()
-        self.events += decoded.read
-
-        def where(row: int) -> str:
-            return f"event {before + row + 1} of {self.title}"
-
-        return [Delivery(decoded, self.name, time.time() if self._live else None, where)]
+        if decoded is None:
+            # A file is only being decoded: the other side of a join must not run ahead of it.
+            return None if self._live else []
+        delivery = delivery_of(decoded, self.name, self.title, self.events)
+        self.events, self._heard_at = self.events + decoded.read, time.monotonic()
+        return [delivery._replace(arrival=time.time() if self._live else None)]
 
     def standings(self) -> list[Standing]:
         quiet = self._live and time.monotonic() - self._heard_at > IDLE_S
         return [Standing(self.name, idle=self.finished or quiet)]
 
     def close(self) -> None:
-        self._closed = True
-        self._wanted.set()
-        while not self._ahead.empty():
-            self._ahead.get_nowait()
-        # The interpreter must not shut down around a reader that is inside a library.
-        if self._thread.is_alive() and not self._live:
-            self._thread.join(timeout=3)
+        self._batches.close(wait_s=0 if self._live else 3)
 
 
 class FileSource(IteratorSource):
-    """A file, which may have grown since its position was saved, but not have changed."""
+    """Files as they are now, one after another or `by_time`."""
 
-    def __init__(self, name: str, path: Path, fields: Fields, by_time: bool = False) -> None:
-        super().__init__(name, str(path), self._events, live=False)
+    def __init__(self, name: str, paths: Sequence[str], fields: Fields, by_time: bool) -> None:
+        super().__init__(name, title_of(paths), self._events, live=False)
+        self._spans = [Span.whole(part) for part in find_parts(paths) if part.size]
+        self.size = sum(span.size for span in self._spans)
         self.fraction_read = 0.0
-        self.out_of_order = False
-        """Whether an event has come too late for drift and the join to put it in its place."""
-        self.size = path.stat().st_size
-        self._path, self._fields, self._by_time = path, fields, by_time
-        self._fingerprint = self._fingerprint_of(self.size)
-        self._overlap = worth_a_process(path)
+        self._fields, self._by_time = fields, by_time
+        self._disorder = Disorder(self.title, strict=len(self._spans) > 1)
+        self._batches.ahead = by_time or frees_the_gil(self._spans)
+        if by_time:  # so that the two sides of a join are sorted at once
+            self._batches.start()
+
+    @property
+    def out_of_order(self) -> bool:
+        return self._disorder.found
 
     def _events(self) -> Iterator[Decoded]:
         def progress(fraction: float) -> None:
             self.fraction_read = fraction
 
-        skip = 0 if self._by_time else self.events
-        read = read_in_process if self._overlap else read_file
-        events = read(self._path, self._fields, skip=skip, progress=progress)
-        return in_time_order(events, skip=self.events) if self._by_time else self._watched(events)
+        events = read_spans(self._spans, self._fields, progress)
+        return in_time_order(events) if self._by_time else self._disorder.watch(events)
 
-    def _watched(self, events: Iterator[Decoded]) -> Iterator[Decoded]:
-        """A few stray times are no reason to sort a file, and neither is a model that lags."""
-        stream, seen, late = Stream(), 0, 0
+
+class Disorder:
+    """Finds events that come too late for drift and the join to put them in their places.
+
+    A few stray times are no reason to sort a file, and neither is a model that lags. Among several
+    files, `strict` minds any step back, so that their names have no say in the results.
+    """
+
+    def __init__(self, title: str, strict: bool = False) -> None:
+        self.found = False
+        self._title, self._strict = title, strict
+        self._stream, self._last_time = Stream(), -math.inf
+        self._seen = self._late = 0
+
+    def watch(self, events: Iterator[Decoded]) -> Iterator[Decoded]:
         for decoded in events:
-            if len(decoded.batch) and not self.out_of_order:
-                dated = stream.date(decoded.batch, None)
-                if dated.time is not None and dated.stamp is not None:
-                    seen += len(dated)
-                    late += int(np.count_nonzero(dated.stamp > dated.time))
-                    self.out_of_order = bool(late > seen // _EVENTS_TO_A_LATE_ONE)
-                if self.out_of_order:
-                    log.info("%s is not in order of time, so drift may be missed", self.title)
+            if len(decoded.batch) and not self.found and self._shows_in(decoded):
+                self.found = True
+                log.info("%s is not in order of time, so drift may be missed", self._title)
             yield decoded
 
-    def _fingerprint_of(self, size: int) -> int:
-        with self._path.open("rb") as file:
-            head = file.read(min(size, _FINGERPRINT_BYTES))
-            file.seek(size - len(head))
-            return zlib.crc32(file.read(len(head)), zlib.crc32(head))
-
-    def not_ready(self) -> str | None:
-        return None if self.finished else f"still reading {self.title}"
-
-    def position(self) -> Any:
-        return {
-            "read": self.events,
-            "size": self.size,
-            "fingerprint": self._fingerprint,
-        }
-
-    def resume(self, position: Any) -> None:
-        grown_in_order = self.size >= position["size"] and not self._by_time
-        if (self.size != position["size"] and not grown_in_order) or (
-            self._fingerprint_of(position["size"]) != position["fingerprint"]
-        ):
-            raise StateError(
-                f"{self.title} is not the file that the saved state was read from; "
-                "use another --state-dir, or --no-state"
-            )
-        self.events = position["read"]
-
-    def can_start_over(self) -> bool:
-        return True
-
-    def start_over(self) -> None:
-        self.events = 0
+    def _shows_in(self, decoded: Decoded) -> bool:
+        dated = self._stream.date(decoded.batch, None)
+        if dated.time is None or dated.stamp is None:
+            return False
+        if self._strict:
+            steps, self._last_time = np.diff(dated.time, prepend=self._last_time), dated.time[-1]
+            return bool((steps < 0).any())
+        self._seen += len(dated)
+        self._late += int(np.count_nonzero(dated.stamp > dated.time))
+        return self._late > self._seen // _EVENTS_TO_A_LATE_ONE
 
 
-def file_source(name: str, path: Path, fields: Fields, live: bool, by_time: bool) -> IteratorSource:
-    if path == STDIN or path.is_fifo():
-        return _pipe_source(name, path, fields, live)
-    return FileSource(f"{name} file", path, fields, by_time)
+def frees_the_gil(spans: Sequence[Span]) -> bool:
+    """Whether decoding them mostly leaves the interpreter to the pipeline."""
+    return any(worth_a_process(span) or span.name.endswith(".parquet") for span in spans)
 
 
-def _pipe_source(name: str, path: Path, fields: Fields, live: bool) -> IteratorSource:
+def delivery_of(decoded: Decoded, stream: str, title: str, events_before: int) -> Delivery:
+    return Delivery(
+        decoded, stream, None, lambda row: f"event {events_before + row + 1} of {title}"
+    )
+
+
+def title_of(paths: Sequence[str]) -> str:
+    return min(paths) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+
+
+def is_pipe(paths: Sequence[str]) -> bool:
+    path = paths[0]
+    special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return len(paths) == 1 and (path == STDIN or special)
+
+
+def file_source(
+    name: str, paths: Sequence[str], fields: Fields, live: bool, by_time: bool
+) -> IteratorSource:
+    """The source that reads these paths once. `following` has the one that goes on."""
+    if is_pipe(paths):
+        return _pipe_source(name, paths[0], fields, live)
+    return FileSource(f"{name} file", paths, fields, by_time)
+
+
+def _pipe_source(name: str, path: str, fields: Fields, live: bool) -> IteratorSource:
     def events() -> Iterator[Decoded]:
         # Not sys.stdin itself, whose lock a waiting thread would hold while Python shuts down.
         with open(sys.stdin.fileno() if path == STDIN else path, "rb") as pipe:
@@ -182,6 +159,4 @@ def _pipe_source(name: str, path: Path, fields: Fields, live: bool) -> IteratorS
             # A report cannot go back if the times turn out to be out of order, so it sorts anyway.
             yield from read if live else in_time_order(read)
 
-    return IteratorSource(
-        f"{name} pipe", "standard input" if path == STDIN else str(path), events, live
-    )
+    return IteratorSource(f"{name} pipe", "standard input" if path == STDIN else path, events, live)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rocstream.batch import Decoded, Rejection, batch_from_state, batch_state
+from rocstream.decode.fields import AssumedNegative
 from rocstream.eventtime.streams import IDLE_S, Standing
 from rocstream.metrics import Sample
 from rocstream.packing import pack, unpack
@@ -33,16 +34,19 @@ class Post(NamedTuple):
     route: str
     arrival_s: float
     decoded: Decoded
+    negative: str | None
+    """The label that had been taken for the negative one. A checkpoint may not have it yet."""
 
     def record(self) -> bytes:
         batch, read, rejections = self.decoded
-        return pack("post", (self.route, self.arrival_s, batch_state(batch), read, rejections))
+        events = batch_state(batch), read, rejections
+        return pack("post", (self.route, self.arrival_s, *events, self.negative))
 
     @classmethod
     def from_state(cls, state: list[Any]) -> "Post":
-        route, arrival_s, batch, read, rejections = state
+        route, arrival_s, batch, read, rejections, negative = state
         decoded = Decoded(batch_from_state(batch), read, [*map(Rejection._make, rejections)])
-        return cls(route, arrival_s, decoded)
+        return cls(route, arrival_s, decoded, negative)
 
 
 class Inbox(Source):
@@ -51,7 +55,10 @@ class Inbox(Source):
     name = "http"
     keeps_deliveries = True
 
-    def __init__(self, directory: Path | None, max_events: int) -> None:
+    def __init__(
+        self, directory: Path | None, max_events: int, negative: AssumedNegative | None = None
+    ) -> None:
+        self._negative = negative or AssumedNegative()
         self._path = directory / "inbox.db" if directory else None
         self._db = open_database(self._path, _SCHEMA)
         self._max_events = max_events
@@ -75,6 +82,7 @@ class Inbox(Source):
                 if number != self._written + 1:
                     raise StateError(damaged(self._path, "it does not follow on from state.db"))
                 post = unpack("post", record, Post.from_state)
+                self._negative.label = self._negative.label or post.negative
                 self._written += 1
                 self._waiting_events += post.decoded.read
                 self._queue.put(post)
@@ -90,7 +98,8 @@ class Inbox(Source):
             if not self._room.wait_for(lambda: self._waiting_events < self._max_events, PATIENCE_S):
                 raise QueueFullError
             self._waiting_events += decoded.read
-            self._unwritten.append((Post(route, time.time(), decoded), receipt, outcome))
+            post = Post(route, time.time(), decoded, self._negative.label)
+            self._unwritten.append((post, receipt, outcome))
         with self._disk_lock:
             if not outcome.done():
                 self._write()
@@ -133,7 +142,7 @@ class Inbox(Source):
             return None
         posts += [self._queue.get() for _ in range(min(self._queue.qsize(), 100))]
         now = time.monotonic()
-        for route, _, _ in posts:
+        for route, *_ in posts:
             if route != "/events" and now - self._heard_at[route] > IDLE_S:
                 # When one side of the join wakes, the other gets time to start sending too.
                 self._heard_at["/labels" if route == "/predictions" else "/predictions"] = now
@@ -142,7 +151,7 @@ class Inbox(Source):
         self._release(posts)
         return [
             Delivery(decoded, route, arrival_s, lambda row: f"event {row + 1} of a POST")
-            for route, arrival_s, decoded in posts
+            for route, arrival_s, decoded, _ in posts
         ]
 
     def standings(self) -> list[Standing]:

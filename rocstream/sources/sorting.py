@@ -4,6 +4,7 @@ Drift and the label join follow event time, while exports often come newest firs
 """
 
 import itertools
+import pickle
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Floats
+from rocstream.arrays import Floats, Ints
 from rocstream.batch import Batch, Decoded, batch_from_state, batch_state
 from rocstream.eventtime.streams import Stream
 from rocstream.packing import pack, unpack
@@ -27,58 +28,84 @@ class _Block(NamedTuple):
     length: int
 
 
-def in_time_order(events: Iterator[Decoded], skip: int = 0) -> Iterator[Decoded]:
+def in_time_order(
+    events: Iterator[Decoded], skip: int = 0, read_all_first: bool = False
+) -> Iterator[Decoded]:
     """The same events, after the bad ones and any with no time. A file always sorts the same way.
 
-    `skip` passes over that many, and must fall between two of the batches that this gives.
+    `skip` passes over that many. With `read_all_first`, an error in reading comes before any event.
     """
-    for decoded in _sorted(events):
+    for decoded in _sorted(events, read_all_first):
         if skip <= 0:
             yield decoded
+        elif skip < decoded.read:
+            yield decoded.split(skip)[1]
         skip -= decoded.read
 
 
-def _sorted(events: Iterator[Decoded]) -> Iterator[Decoded]:
-    with tempfile.TemporaryFile() as spill:
+def _sorted(events: Iterator[Decoded], read_all_first: bool) -> Iterator[Decoded]:
+    with tempfile.TemporaryFile() as spill, tempfile.TemporaryFile() as unsorted:
         blocks: list[_Block] = []
-        run: list[Batch] = []
-        held = 0  # events read whose count goes out later, with the events themselves
-        stream = Stream()
-        for decoded in events:
-            batch = stream.date(decoded.batch, None) if len(decoded.batch) else decoded.batch
-            if batch.time is None:
-                yield _renumbered(decoded, held)
-                continue
-            run.append(replace(batch, stamp=None))
-            if decoded.rejections:
-                bad = Decoded(
-                    run[-1].take(slice(0)), decoded.read - len(run[-1]), decoded.rejections
-                )
-                yield _renumbered(bad, held)
-            held += len(run[-1])
-            if sum(batch.scores.size for batch in run) >= _RUN_SCORES:
-                blocks += _write_run(run, spill)
-                run = []
-        if run:
-            blocks += _write_run(run, spill)
+        early = _spill_dated(events, spill, blocks)
+        yield from _after_all(early, unsorted) if read_all_first else early
         for batch in _merged(sorted(blocks), spill):
-            yield Decoded(batch, len(batch))
+            yield Decoded(replace(batch, row=np.arange(len(batch))), len(batch))
+
+
+def _after_all(events: Iterator[Decoded], spill: BinaryIO) -> Iterator[Decoded]:
+    count = sum(bool(spill.write(pickle.dumps(decoded))) for decoded in events)
+    spill.seek(0)
+    return (pickle.load(spill) for _ in range(count))
+
+
+def _spill_dated(
+    events: Iterator[Decoded], spill: BinaryIO, blocks: list[_Block]
+) -> Iterator[Decoded]:
+    """Add the dated events to `blocks`, and give the rest."""
+    run: list[Batch] = []
+    held = 0  # events read whose count goes out later, with the events themselves
+    stream = Stream()
+    for decoded in events:
+        batch = stream.date(decoded.batch, None) if len(decoded.batch) else decoded.batch
+        if batch.time is None:
+            yield _renumbered(decoded, held)
+            continue
+        run.append(replace(batch, stamp=None))
+        if decoded.rejections:
+            bad = Decoded(run[-1].take(slice(0)), decoded.read - len(run[-1]), decoded.rejections)
+            yield _renumbered(bad, held)
+        held += len(run[-1])
+        if sum(batch.scores.size for batch in run) >= _RUN_SCORES:
+            blocks += _write_run(run, spill)
+            run = []
+    if run:
+        blocks += _write_run(run, spill)
 
 
 def _renumbered(decoded: Decoded, held: int) -> Decoded:
     """Rejections keep their place in the file, although the events before them are held back."""
     return decoded._replace(
-        rejections=[own._replace(row=own.row + held) for own in decoded.rejections]
+        rejections=[bad._replace(row=bad.row + held) for bad in decoded.rejections]
     )
 
 
 def _write_run(batches: list[Batch], spill: BinaryIO) -> Iterator[_Block]:
-    run = _by_time(batches)
+    run = replace(Batch.concatenate(batches), row=None)
+    if ((times := _times(run))[1:] < times[:-1]).any():
+        run = run.take(_stable_order(times))
     for start in range(0, len(run), _BLOCK_EVENTS):
         block = run.take(slice(start, start + _BLOCK_EVENTS))
         offset = spill.tell()
         length = spill.write(pack("batch", batch_state(block)))
         yield _Block(float(_times(block)[0]), offset, length)
+
+
+def _stable_order(times: Floats) -> Ints:
+    """On shuffled times, two unstable sorts take half as long as one stable one."""
+    order = times.argsort()
+    ranks = np.cumsum(np.diff(times[order], prepend=times[order[0]]) != 0)
+    stable: Ints = np.sort(ranks << 32 | order) & (2**32 - 1)
+    return stable
 
 
 def _merged(blocks: list[_Block], spill: BinaryIO) -> Iterator[Batch]:

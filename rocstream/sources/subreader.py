@@ -7,24 +7,28 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from rocstream.batch import Decoded
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.files import JSON_NAME, read_file
+from rocstream.decode.files import JSON_NAME, Constants, Stored, read_file
 
 # A smaller file is read in less time than a process takes to start.
 _LEAST_BYTES = 32 << 20
 
 
-def worth_a_process(path: Path) -> bool:
-    large = path.stat().st_size >= _LEAST_BYTES
-    return bool(large and JSON_NAME.search(path.name) and (os.cpu_count() or 1) > 1)
+def worth_a_process(stored: Stored) -> bool:
+    large = stored.size >= _LEAST_BYTES
+    return bool(large and JSON_NAME.search(stored.name) and (os.cpu_count() or 1) > 1)
 
 
 def read_in_process(
-    path: Path, fields: Fields, *, skip: int, progress: Callable[[float], None]
+    stored: Stored,
+    fields: Fields,
+    *,
+    skip: int,
+    progress: Callable[[float], None],
+    constants: Constants,
 ) -> Iterator[Decoded]:
     """As `read_file`. The process gets no signal meant for us, and ends when its pipe breaks."""
     with subprocess.Popen(
@@ -36,16 +40,18 @@ def read_in_process(
     ) as child:
         assert child.stdin and child.stdout
         try:
-            pickle.dump((path, fields, skip), child.stdin)
+            pickle.dump((stored, fields, skip, constants), child.stdin)
             child.stdin.flush()
             while message := pickle.load(child.stdout):
                 if isinstance(message, InputError):
                     raise message
-                decoded, fraction = message
+                decoded, fraction, negative = message
+                with fields.negative.lock:
+                    fields.negative.label = fields.negative.label or negative
                 progress(fraction)
                 yield decoded
         except (EOFError, pickle.UnpicklingError):
-            raise InputError(f"{path}: the process that was reading it has died") from None
+            raise InputError(f"{stored.name}: the process that was reading it has died") from None
         finally:
             child.kill()
 
@@ -56,11 +62,13 @@ def _serve_parent() -> None:
         sys.stdout.buffer.flush()
 
     logging.basicConfig(format="rocstream: %(message)s")
-    path, fields, skip = pickle.load(sys.stdin.buffer)
+    stored, fields, skip, constants = pickle.load(sys.stdin.buffer)
     fractions = [0.0]
     try:
-        for decoded in read_file(path, fields, skip=skip, progress=fractions.append):
-            send((decoded, fractions[-1]))
+        for decoded in read_file(
+            stored, fields, skip=skip, progress=fractions.append, constants=constants
+        ):
+            send((decoded, fractions[-1], fields.negative.label))
             del fractions[:-1]
     except InputError as error:
         send(error)

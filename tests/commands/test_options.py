@@ -51,7 +51,7 @@ def test_it_listens_on_loopback_unless_told_otherwise():
         ("serve --listen=localhost", "not an address"),
         ("serve --label=a --label=b", "--label: give exactly one value"),
         ("serve --topic=events", "--topic needs --kafka"),
-        ("serve events.csv --kafka=broker --topic=events", "--kafka cannot be used with FILE"),
+        ("serve events.csv --kafka=broker --topic=events", "--kafka cannot be used with PATH"),
         ("report events.csv --labels=labels.csv", "--labels needs --id"),
         ("report events.csv --classes=a,b,c --score=a --score=b", "one for each class"),
         ("report events.csv --drift-method=magic", "must be one of histogram"),

@@ -14,8 +14,7 @@ from sklearn import metrics
 
 from rocstream import compare
 from rocstream.cli import main
-from rocstream.sources import files as readers
-from rocstream.sources import sorting
+from rocstream.sources import reading, sorting
 from tests.scores.test_histogram import histogram
 from tests.serving import COMMAND, run
 from tests.streams import auc_of, precision_of, stream, write_lines
@@ -88,7 +87,7 @@ def test_a_large_json_file_is_decoded_in_a_second_process(report, tmp_path, monk
     events.loc[7, "score"] = np.nan
     path = write_lines(events, tmp_path / "events.jsonl")
     expected = report(path, "--by=region")
-    monkeypatch.setattr(readers, "worth_a_process", lambda path: True)
+    monkeypatch.setattr(reading, "worth_a_process", lambda path: True)
     assert report(path, "--by=region") == expected
     assert "no field 'country'" in report(path, "--by=country")
 

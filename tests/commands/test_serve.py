@@ -7,19 +7,16 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import numpy as np
 import pandas as pd
 import pytest
 
-from rocstream.commands import demo, posts
-from rocstream.commands.fields import event_fields
+from rocstream.commands import posts
 from rocstream.commands.http import RefusedError, Request
 from rocstream.commands.options import Settings
-from rocstream.decode.messages import MessageDecoder
 from rocstream.sources import receipts
 from rocstream.sources.inbox import Inbox
 from tests.serving import Service, json_lines, run
-from tests.streams import NOON, auc_of, precision_of, stream, write_lines
+from tests.streams import auc_of, precision_of, stream, write_lines
 from tests.support import eventually, shared_file
 
 GOOD = [{"label": 0, "score": 0.1}, {"label": 1, "score": 0.9}]
@@ -358,17 +355,3 @@ def test_the_demo_says_that_it_is_simulated_and_leaves_nothing_behind(tmp_path):
         eventually(lambda: service.metrics().value("events_total") > found.value("events_total"))
         assert service.stop() == 0
     assert [path.suffix for path in tmp_path.iterdir()] == [".log"]
-
-
-def test_the_demo_degrades_and_recovers_within_two_minutes(tmp_path):
-    lines = demo.simulate(np.random.default_rng(0), NOON, -demo.HISTORY_S, 110)
-    assert not MessageDecoder(event_fields(demo.demo_settings(Settings()))).lines(lines).rejections
-    (tmp_path / "demo.jsonl").write_bytes(lines)
-    options = "--label=fraud", "--score=champion", "--score=challenger", "--json"
-    champion, challenger = json.loads(run("report", tmp_path / "demo.jsonl", *options).stdout)[
-        "series"
-    ]
-    (episode,) = (each for each in champion["drift"] if each["kind"] == "roc_auc")
-    assert "2024-05-01T12:00:1" < episode["start_time"] < "2024-05-01T12:00:3"
-    assert episode["end_time"] < "2024-05-01T12:01:2"
-    assert challenger["drift"] == []

@@ -190,13 +190,6 @@ def test_random_damage_gives_events_or_a_message(path, kind, rounds=40):
     assert True in outcomes
 
 
-def test_a_named_pipe_is_read_as_a_stream(path):
-    os.mkfifo(path)
-    with open(os.open(path, os.O_RDWR), "wb", buffering=0) as pipe:
-        pipe.write(b"label,score\n1,0.5\n")
-        assert next(read_file(path, Fields())).batch.scores.tolist() == [[0.5]]
-
-
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "array", "pretty"])
 def test_a_last_event_cut_short_is_rejected(path, kind):
     found = read(path, saved(rows(3), kind)[:-40])

@@ -41,5 +41,4 @@ def kafka_position_2(position: Any) -> Any:
 
 STEPS: dict[str, list[Callable[[Any], Any]]] = {
     "summary body": [_summary_body_2],
-    "position": [kafka_position_2],
 }
