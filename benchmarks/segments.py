@@ -21,8 +21,10 @@ POLARS = """
 import sys, polars as pl, scors
 rows = pl.read_parquet(sys.argv[1], columns=["label", "score", "segment"])
 def measure(part):
-    y, s = part["label"].to_numpy().astype("uint8"), part["score"].to_numpy()
-    return scors.roc_auc(y, s), scors.average_precision(y, s)
+    part = part.select("label", "score").sort("score", descending=True)
+    y, s = part["label"].cast(pl.UInt8).to_numpy(), part["score"].to_numpy()
+    order = scors.Order.DESCENDING
+    return scors.roc_auc(y, s, order=order), scors.average_precision(y, s, order=order)
 segments = [measure(part) for part in rows.partition_by("segment")]
 print(measure(rows)[0])
 """

@@ -33,7 +33,7 @@ from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.source import Delivery
 from rocstream.scores import containers, inputs
 from rocstream.scores.labels import BinaryLabels, ClassLabels
-from rocstream.scores.multiclass import class_scores
+from rocstream.scores.multiclass import class_scores, event_scores
 from rocstream.scores.thresholds import Goal
 from rocstream.snapshot import Snapshot
 from rocstream.windows.window_set import Window
@@ -170,7 +170,7 @@ class Monitor:
 
     def _one_event_scores(self, y_score: Any) -> Any:
         if self._classes:
-            return class_scores([y_score], self._classes)[:, 0]
+            return event_scores(y_score, self._classes)
         if not isinstance(y_score, Mapping):
             return inputs.check_score(y_score)
         checked = {name: inputs.check_score(score) for name, score in y_score.items()}
