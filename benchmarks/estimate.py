@@ -64,14 +64,14 @@ def contest(name, directory):
         chunks = [sample(MODELS[name], rng, CHUNK, *shift) for shift in shifts]
         inputs.append((*sample(MODELS[name], rng, REFERENCE), [scores for _, scores in chunks]))
         truths += [
-            (metrics.roc_auc_score(*own), metrics.average_precision_score(*own)) for own in chunks
+            (metrics.roc_auc_score(*part), metrics.average_precision_score(*part)) for part in chunks
         ]
     np.savez(directory / "in.npz", *zip(*inputs, strict=True))
     python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels", "pandas<3")
     subprocess.run([python, "-c", NANNYML, directory / "in.npz", directory / "out.npy"], check=True)
-    results = np.array([ours(*own) for own in inputs]), np.load(directory / "out.npy")
+    results = np.array([ours(*part) for part in inputs]), np.load(directory / "out.npy")
     errors = np.transpose(
-        [np.abs(own[:, 1:].reshape(-1, 2) - truths).mean(axis=0) for own in results]
+        [np.abs(part[:, 1:].reshape(-1, 2) - truths).mean(axis=0) for part in results]
     )
     speed = np.median(results[1][:, 0]) / np.median(results[0][:, 0])
     print_row(name, *(f"{error:.4f}" for error in errors.ravel()), f"{speed:.0f}x")

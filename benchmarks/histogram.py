@@ -39,7 +39,7 @@ def one_auc(size):
     best |= race({"scikit-learn": lambda: metrics.roc_auc_score(y_true, y_score)})
     ratio = min(best["scors"], best["scikit-learn"]) / best["ours"]
     print_row(
-        f"{size:,}", *(f"{own / size * 1e9:.0f} ns" for own in best.values()), f"{ratio:.1f}x"
+        f"{size:,}", *(f"{part / size * 1e9:.0f} ns" for part in best.values()), f"{ratio:.1f}x"
     )
 
 
@@ -125,7 +125,7 @@ def worst_errors():
                     abs(filled(*events, max_bins=PANE_BINS).roc_auc() - auc),
                 )
             )
-    print_row(f"{len(SHAPES)} shapes of score", *(f"{own:.1e}" for own in np.max(errors, axis=0)))
+    print_row(f"{len(SHAPES)} shapes of score", *(f"{part:.1e}" for part in np.max(errors, axis=0)))
 
 
 if __name__ == "__main__":

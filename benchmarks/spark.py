@@ -82,9 +82,9 @@ def main():
         seconds, answers = contest(spark, full)
         spark.stop()
     print_header(f"{rows:,} rows", "seconds", "rows/s", "times the evaluator", "ROC AUC error")
-    for name, own in seconds.items():
-        ratio, error = seconds[PEER] / own, abs(answers[name] - exact)
-        print_row(name, f"{own:.1f}", f"{rows / own:,.0f}", f"{ratio:.1f}", f"{error:.1e}")
+    for name, part in seconds.items():
+        ratio, error = seconds[PEER] / part, abs(answers[name] - exact)
+        print_row(name, f"{part:.1f}", f"{rows / part:,.0f}", f"{ratio:.1f}", f"{error:.1e}")
 
 
 if __name__ == "__main__":

@@ -22,8 +22,8 @@ def pair_count_auc(y_true, y_score, weight=None):
 def delong_covariance(y_true, *scores):
     """The covariance matrix of the models' AUCs, in the matrix form of the paper."""
     pairs = [_pairs(y_true, score) for score in scores]
-    by_positive = np.array([own.mean(axis=1) for own in pairs])
-    by_negative = np.array([own.mean(axis=0) for own in pairs])
+    by_positive = np.array([part.mean(axis=1) for part in pairs])
+    by_negative = np.array([part.mean(axis=0) for part in pairs])
     return sum(np.atleast_2d(np.cov(part)) / part.shape[1] for part in (by_positive, by_negative))
 
 

@@ -57,7 +57,7 @@ def test_a_full_task_hands_over_early_and_merges_to_the_same(monkeypatch, limit,
     )
     merged = dict(rows.from_batches(rows.merge_sorted(BUDGET, partials.to_batches(4))))
     assert len(partials) > 2 * len(merged)
-    assert rows.Tally.from_bytes(merged.pop(rows.TALLY)).events == 300_000
+    assert rows.RowTally.from_bytes(merged.pop(rows.TALLY)).events == 300_000
     assert len(merged) == 31
     for number in (0, 29):
         found = ScoreHistogram.from_bytes(merged["default", None, str(number), None, None])
@@ -72,6 +72,6 @@ def test_a_row_with_two_faults_is_counted_once():
     batch = pa.record_batch(columns | {"timestamp": [1e9, None, None]})
     count = task(Fields(("a", "b")), batch.column_names, Layout(("a", "b")), "day")
     found = dict(rows.from_batches(count([batch])))
-    tally = rows.Tally.from_bytes(found.pop(rows.TALLY))
+    tally = rows.RowTally.from_bytes(found.pop(rows.TALLY))
     assert (tally.events, tally.rejected) == (3, {"bad_score": 1, "bad_time": 1})
     assert [ScoreHistogram.from_bytes(record).events for record in found.values()] == [1, 1]

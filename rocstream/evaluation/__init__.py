@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rocstream.evaluation.local import Evaluation, evaluate
+    from rocstream.evaluation.local import LocalEvaluation, evaluate
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = ["LocalEvaluation", "evaluate"]
 
 
 def __getattr__(name: str) -> Any:

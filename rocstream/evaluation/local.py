@@ -58,7 +58,7 @@ def evaluate(
     labels: Any = None,
     reference: Any = None,
     **options: Any,
-) -> "Evaluation":
+) -> "LocalEvaluation":
     """What ``rocstream report`` finds in a pandas, Polars or Arrow frame, or at a path.
 
     Each argument is the command's option of that name, and so are the `options`, such as
@@ -109,18 +109,18 @@ def evaluate(
 
         if hasattr(reference, "columns"):
             reference = evaluate(reference, **naming, time="", no_drift=True)
-        if isinstance(reference, Evaluation):
+        if isinstance(reference, LocalEvaluation):
             reference = reference.reference()
         given = reference is not None and not _is_path(reference)
         known = Reference.of(reference) if given else load_reference(settings)
-        return Evaluation(measure(settings, sources, known, history=True), settings)
+        return LocalEvaluation(measure(settings, sources, known, history=True), settings)
 
 
 def _is_path(data: Any) -> bool:
     return isinstance(data, str | PathLike)
 
 
-class Evaluation:
+class LocalEvaluation:
     """What `evaluate` returns. It prints as the report does, and shows its page in a notebook."""
 
     def __init__(self, report: Report, settings: Settings) -> None:

@@ -12,7 +12,7 @@ from rocstream.monitor.periods import CalendarPeriod, PeriodCounts
 from rocstream.monitor.routing import Layout
 from rocstream.scores.bins import Budget
 from rocstream.spark.columns import Reader
-from rocstream.spark.rows import TALLY, Row, Tally, to_batches, to_record
+from rocstream.spark.rows import TALLY, KeyedRecord, RowTally, to_batches, to_record
 
 # Past either limit a task hands its histograms to Spark, and starts afresh.
 MAX_HELD_BINS = 2_000_000
@@ -31,10 +31,10 @@ class Counting:
     def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
         return to_batches(self._rows(batches))
 
-    def _rows(self, batches: Iterable[Any]) -> Iterator[Row]:
-        tally, counts = Tally(), PeriodCounts(self.layout, self.period, self.budget)
+    def _rows(self, batches: Iterable[Any]) -> Iterator[KeyedRecord]:
+        tally, counts = RowTally(), PeriodCounts(self.layout, self.period, self.budget)
 
-        def count_waiting(finished: bool) -> Iterator[Row]:
+        def count_waiting(finished: bool) -> Iterator[KeyedRecord]:
             for _ in counts.count_waiting(finished):
                 if counts.bins >= MAX_HELD_BINS or len(counts.histograms) >= MAX_HELD_GROUPS:
                     yield from self._records(counts)
@@ -51,7 +51,7 @@ class Counting:
         tally.negatives.update(filter(None, [self.reader.fields.negative.label]))
         yield TALLY, tally.to_bytes()
 
-    def _records(self, counts: PeriodCounts) -> Iterator[Row]:
+    def _records(self, counts: PeriodCounts) -> Iterator[KeyedRecord]:
         for (key, start_s), bins in counts.take_all().items():
             start_us = None if start_s is None else start_s * 1_000_000
             yield (
@@ -59,7 +59,7 @@ class Counting:
                 to_record(bins, self.budget),
             )
 
-    def _usable(self, decoded: Decoded, tally: Tally) -> Batch:
+    def _usable(self, decoded: Decoded, tally: RowTally) -> Batch:
         """Note in the tally the events that will not count, unless their weight is zero."""
         batch, read, rejections = decoded
         tally.events += read

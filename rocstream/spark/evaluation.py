@@ -27,10 +27,10 @@ from rocstream.scores.labels import BinaryLabels
 from rocstream.snapshot import SeriesKey
 from rocstream.spark.columns import select
 from rocstream.spark.counting import Counting
-from rocstream.spark.rows import SCHEMA, Tally, from_record, merged
+from rocstream.spark.rows import SCHEMA, RowTally, from_record, merged
 from rocstream.spark.table import table_of
 
-Time = str | float | date
+Moment = str | float | date
 
 _MOST_LISTED = 20
 
@@ -142,8 +142,8 @@ class Evaluation:
         class_name: object = None,
         *,
         field: str | None = None,
-        start: Time | None = None,
-        end: Time | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
     ) -> ScoreHistogram:
         """One series, brought to the driver. The model or field may go unnamed if only one fits.
 
@@ -167,7 +167,7 @@ class Evaluation:
         return ScoreHistogram.from_bytes(bytes(found[0].histogram))
 
     def reference(
-        self, *, start: Time | None = None, end: Time | None = None, max_series: int = MAX_SERIES
+        self, *, start: Moment | None = None, end: Moment | None = None, max_series: int = MAX_SERIES
     ) -> Reference:
         """Every series but the versions, over the periods that begin from `start` and before `end`.
 
@@ -195,8 +195,8 @@ class Evaluation:
         self,
         path: str | PathLike[str],
         *,
-        start: Time | None = None,
-        end: Time | None = None,
+        start: Moment | None = None,
+        end: Moment | None = None,
         max_series: int = MAX_SERIES,
     ) -> None:
         """Write `reference` to a file on the driver, for ``--reference``."""
@@ -204,7 +204,7 @@ class Evaluation:
             self.reference(start=start, end=end, max_series=max_series).to_bytes()
         )
 
-    def _between(self, start: Time | None, end: Time | None) -> DataFrame:
+    def _between(self, start: Moment | None, end: Moment | None) -> DataFrame:
         if not self._counting.period and (start, end) != (None, None):
             raise ValueError("start and end choose among periods: give evaluate a period")
         # A cast to a timestamp with a zone would bring in the session's.
@@ -218,7 +218,7 @@ class Evaluation:
         timeless = rows.withColumn("period", sql.lit(None).cast("timestamp_ntz"))
         return merged(timeless, self._counting.budget)
 
-    def _some_series(self, start: Time | None, end: Time | None) -> Iterator[str]:
+    def _some_series(self, start: Moment | None, end: Moment | None) -> Iterator[str]:
         keys = self._between(start, end).select(*KEYS[:-1]).distinct()
         found = keys.orderBy(*KEYS[:-1]).take(_MOST_LISTED + 1)
         yield from (
@@ -238,6 +238,6 @@ class Evaluation:
         return f"<Evaluation of {self.events:,} rows, rejected: {self.rejected or 'none'}>"
 
 
-def _tally(rows: DataFrame) -> Tally:
+def _tally(rows: DataFrame) -> RowTally:
     found = rows.where(sql.col("model").isNull()).collect()
-    return Tally.from_bytes(bytes(found[0].histogram)) if found else Tally()
+    return RowTally.from_bytes(bytes(found[0].histogram)) if found else RowTally()

@@ -18,13 +18,13 @@ from rocstream.scores.histogram import ScoreHistogram
 
 Key = tuple[str | None, str | None, str | None, str | None, int | None]
 """A value for each of `KEYS`. A period is its start, in epoch microseconds."""
-Row = tuple[Key, bytes]
+KeyedRecord = tuple[Key, bytes]
 
 KEY_SCHEMA = "model string, field string, segment string, class string, period timestamp_ntz"
 SCHEMA = f"{KEY_SCHEMA}, histogram binary"
 
 TALLY: Key = (None, None, None, None, None)
-"""The key of the row that holds a `Tally` in place of a histogram."""
+"""The key of the row that holds a `RowTally` in place of a histogram."""
 
 _BATCH_ROWS = 10_000
 _BATCH_BYTES = 8 << 20
@@ -33,7 +33,7 @@ _MERGE_PARTS = 1000
 
 
 @dataclass
-class Tally:
+class RowTally:
     """What became of the input's rows.
 
     It travels with the histograms, and so unlike an accumulator counts a retried task once.
@@ -48,7 +48,7 @@ class Tally:
     negatives: set[str] = field(default_factory=set)
     """The label that each task took for the negative one."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "RowTally") -> None:
         self.events += other.events
         self.rejected.update(other.rejected)
         self.samples = other.samples | self.samples
@@ -60,7 +60,7 @@ class Tally:
         return pack("tally", (self.events, rejected, self.samples, self.error, negatives))
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Tally":
+    def from_bytes(cls, data: bytes) -> "RowTally":
         events, rejected, samples, error, negatives = unpack("tally", data, tuple)
         return cls(events, Counter(rejected), samples, error, set(negatives))
 
@@ -73,14 +73,14 @@ def from_record(record: bytes) -> Bins:
     return ScoreHistogram.from_bytes(record).bins()
 
 
-def from_batches(batches: Iterable[Any]) -> Iterator[Row]:
+def from_batches(batches: Iterable[Any]) -> Iterator[KeyedRecord]:
     for batch in batches:
         names = (batch[name].to_pylist() for name in KEYS[:-1])
         keys = zip(*names, batch["period"].cast(pa.int64()).to_pylist(), strict=True)
         yield from zip(keys, (record.as_py() for record in batch["histogram"]), strict=True)
 
 
-def to_batches(rows: Iterable[Row]) -> Iterator[Any]:
+def to_batches(rows: Iterable[KeyedRecord]) -> Iterator[Any]:
     """Batches of a bounded size."""
     held, size = [], 0
     for key, record in rows:
@@ -104,7 +104,7 @@ def merged(frame: DataFrame, budget: Budget) -> DataFrame:
 
 
 def merge_sorted(budget: Budget, batches: Iterable[Any]) -> Iterator[Any]:
-    def one_row(key: Key, rows: Iterable[Row]) -> Row:
+    def one_row(key: Key, rows: Iterable[KeyedRecord]) -> KeyedRecord:
         records = map(itemgetter(1), rows)
         return key, _merge_tallies(records) if key == TALLY else _merge_histograms(records, budget)
 
@@ -113,9 +113,9 @@ def merge_sorted(budget: Budget, batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _merge_tallies(records: Iterable[bytes]) -> bytes:
-    total = Tally()
+    total = RowTally()
     for record in records:
-        total.add(Tally.from_bytes(record))
+        total.add(RowTally.from_bytes(record))
     return total.to_bytes()
 
 
