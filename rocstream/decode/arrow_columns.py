@@ -22,8 +22,6 @@ from rocstream.scores.labels import MAX_CLASSES
 # Integers this close together are their own codes, and need no hash table.
 _MOST_IN_RANGE = 100
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_VIEWS = tuple(_UNVIEWED)
 
 
 class ArrowColumn:
@@ -32,7 +30,8 @@ class ArrowColumn:
     def __init__(self, array: Any) -> None:
         if isinstance(array, pa.ExtensionArray) and not isinstance(array, pa.UuidArray):
             array = array.storage
-        self.array = array.cast(_UNVIEWED[array.type]) if array.type in _VIEWS else array
+        kind = _without_views(array.type)
+        self.array = array if kind == array.type else array.cast(kind)
 
     def with_values(self, values: list[Any]) -> ListColumn:
         return ListColumn(values)
@@ -228,6 +227,19 @@ class ArrowColumn:
     def _list_lengths(self) -> Ints:
         lengths = _widened(self.array.value_lengths(), np.int64)
         return np.where(_valid(self.array), lengths, 0)
+
+
+def _without_views(kind: Any) -> Any:
+    """Polars holds text as views, for which Arrow lacks most functions."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if is_list(kind) and (entries := _without_views(kind.value_type)) != kind.value_type:
+        return pa.large_list(entries)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
 def is_list(kind: Any) -> bool:

@@ -1,6 +1,7 @@
 """What comes with a message: a Kafka record's key, and Kafka's or HTTP's headers."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,24 +51,31 @@ class EnvelopeFields:
         if self._reads_key:
             columns[KEY] = ListColumn([_plain(key(row)) for row in rows])
         if self._headers:
-            found = [by_name(headers(row)) for row in rows]
+            found = [*map(headers, rows)]
             for name, header in self._headers.items():
-                columns[name] = ListColumn([_plain(each.get(header)) for each in found])
+                columns[name] = ListColumn([_plain(_last(each, header)) for each in found])
         return columns
 
 
-def by_name(headers: Headers) -> dict[str, Any]:
-    return {_folded(name): value for name, value in headers} if headers else {}
+def _last(headers: Headers, wanted: str) -> Any:
+    found = None
+    for name, value in headers or ():
+        if _folded(name) == wanted:
+            found = value
+    return found
 
 
 def is_request(headers: Headers) -> bool:
     """Whether the headers say that a message holds what a model was asked."""
-    if not headers:
-        return False
-    found = by_name(headers)
-    return any(str(_plain(found.get(name))).endswith(_REQUEST_TYPE) for name in _TYPE_HEADERS)
+    for name, value in headers or ():
+        if _folded(name) in _TYPE_HEADERS and value:
+            text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+            if _REQUEST_TYPE in text[-len(_REQUEST_TYPE) - 1 :]:  # It may be in quotes.
+                return True
+    return False
 
 
+@lru_cache(maxsize=1 << 10)
 def _folded(name: str) -> str:
     """CloudEvents writes ``Ce-Id`` over HTTP and ``ce_id`` on Kafka."""
     return name.lower().replace("_", "-")

@@ -119,20 +119,32 @@ def unencoded(data: Any, encoding: Any) -> Any:
 
 def shaped(data: Any, shape: Any, key: str) -> Any:
     """A tensor's flat list as nested lists, or a ValueError if it is not of the stated shape."""
-    data, shape = opened(data), opened(shape)
-    if type(data) is not list or type(shape) is not list or not 0 < len(shape) <= 8:
+    if type(data) is not list or type(shape) is not list:
+        data, shape = opened(data), opened(shape)
+        if type(data) is not list or type(shape) is not list:
+            return data
+    plain = 0 < len(shape) <= 8 and {*map(type, shape)} <= {int, str}
+    if not plain or (data and type(data[0]) is list) or not (found := _dimensions(*shape)):
         return data
-    if (data and type(data[0]) is list) or not all(str(size).isdecimal() for size in shape):
-        return data
-    sizes = [*map(int, shape)]
-    if math.prod(sizes) != len(data):
+    size, rows, widths = found
+    if size != len(data):
         misfit = ValueError(f"{len(data)} values do not fill the shape {show(shape)}")
         return misfit if key in _TENSOR_KEYS else data
-    if data and sum(accumulate(sizes[:-1], mul)) > MAX_ROWS:
+    if data and rows > MAX_ROWS:
         return ValueError(f"the shape {show(shape)} has over {MAX_ROWS:,} rows in all")
-    for size in reversed(sizes[1:] if data else ()):
-        data = [data[start : start + size] for start in range(0, len(data), size)]
+    for width in widths if data else ():
+        data = [data[start : start + width] for start in range(0, len(data), width)]
     return data
+
+
+@lru_cache(maxsize=256)
+def _dimensions(*shape: int | str) -> tuple[int, int, list[int]] | None:
+    """How many values and inner lists a shape has, and their widths from the innermost on."""
+    # Protobuf's JSON writes sizes as text.
+    if not all(str(size).isdecimal() and len(str(size)) < 19 for size in shape):
+        return None
+    sizes = [*map(int, shape)]
+    return math.prod(sizes), sum(accumulate(sizes[:-1], mul)), sizes[:0:-1]
 
 
 def check_stars(fields: Fields) -> None:

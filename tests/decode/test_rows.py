@@ -205,3 +205,14 @@ def test_a_message_may_itself_be_the_list():
     assert (column(record, "scores"), len({*column(record, "id")})) == ([[0.5], [0.25]], 2)
     assert plain(MessageDecoder(fields).body(message, headers)) == record
     assert plain(MessageDecoder(replace(fields, scores=("p",))).body(message, headers)) == record
+
+
+def test_text_as_polars_holds_it():
+    view = pa.string_view()
+    table = {
+        "label": pa.array([["1", "0"], ["1"]] * 30, pa.large_list(view)),
+        "out": pa.array([{"p": "[1, 2]"}, {"p": "[3]"}] * 30, pa.struct({"p": view})),
+        "id": pa.DictionaryArray.from_arrays([0, 1] * 30, pa.array(["a", "b"], view)),
+    }
+    found = plain(*read_table(pa.table(table), Fields(("out.p.*",), "label.*", id="id")))
+    assert (column(found, "scores"), len({*column(found, "id")})) == ([[1], [2], [3]] * 30, 3)
