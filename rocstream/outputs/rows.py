@@ -25,7 +25,7 @@ from rocstream.scores.estimate import Estimate
 from rocstream.scores.multiclass import ClassReads
 from rocstream.snapshot import ComparisonResult, SeriesKey
 
-Row = dict[str, str]
+TextRow = dict[str, str]
 
 ONGOING = "ongoing"
 WORD_COLUMNS = frozenset(
@@ -38,13 +38,13 @@ WORD_COLUMNS = frozenset(
 """These are aligned to the left. The others hold numbers."""
 
 
-def columns(rows: list[Row]) -> list[str]:
+def columns(rows: list[TextRow]) -> list[str]:
     """A column that is empty throughout is left out."""
     names = dict.fromkeys(name for row in rows for name in row)
     return [name for name in names if any(row.get(name) for row in rows)]
 
 
-def names_row(key: SeriesKey) -> Row:
+def names_row(key: SeriesKey) -> TextRow:
     return {
         "model": printable(key.model),
         "field": field_name(key.field),
@@ -53,12 +53,12 @@ def names_row(key: SeriesKey) -> Row:
     }
 
 
-def counts_row(scores: WindowScores) -> Row:
+def counts_row(scores: WindowScores) -> TextRow:
     positives = "" if isinstance(scores, ClassReads) else f"{scores.positives:,}"
     return {"events": f"{scores.events:,}", "positives": positives}
 
 
-def ranking_row(scores: WindowScores, rare: bool, digits: int = 4) -> Row:
+def ranking_row(scores: WindowScores, rare: bool, digits: int = 4) -> TextRow:
     """Where positives are `rare`, average precision comes before ROC AUC."""
     if isinstance(scores, ClassReads):
         return {
@@ -79,7 +79,7 @@ def ranking_row(scores: WindowScores, rare: bool, digits: int = 4) -> Row:
     return pr | roc if rare else roc | pr
 
 
-def estimate_row(estimate: Estimate) -> Row:
+def estimate_row(estimate: Estimate) -> TextRow:
     return {
         "predictions": f"{estimate.predictions:,}",
         "estimated ROC AUC": number_text(estimate.estimated_roc_auc),
@@ -87,7 +87,7 @@ def estimate_row(estimate: Estimate) -> Row:
     }
 
 
-def comparison_row(champion: str, comparison: Comparison) -> Row:
+def comparison_row(champion: str, comparison: Comparison) -> TextRow:
     p_value = comparison.p_value
     return {
         "champion": printable(champion),
@@ -117,13 +117,13 @@ def verdict_sentence(result: ComparisonResult) -> str:
     return f"{undecided}: the difference in ROC AUC lies between {low:+.4f} and {high:+.4f}."
 
 
-def _change_row(change: Comparison | None) -> Row:
+def _change_row(change: Comparison | None) -> TextRow:
     if change is None:
         return {}
     return {"change": change_text(change.difference), "its interval": range_text(change.interval)}
 
 
-def period_rows(periods: Iterable[PeriodResult], unit: str | None, rare: bool) -> Iterator[Row]:
+def period_rows(periods: Iterable[PeriodResult], unit: str | None, rare: bool) -> Iterator[TextRow]:
     """The change is that in ROC AUC, from the period before."""
     for start, scores, change in periods:
         period = iso_time(start) if unit in ("minute", "hour") else iso_time(start).split("T")[0]
@@ -135,7 +135,7 @@ def period_rows(periods: Iterable[PeriodResult], unit: str | None, rare: bool) -
         )
 
 
-def reference_row(result: ReferenceResult) -> Row:
+def reference_row(result: ReferenceResult) -> TextRow:
     scores, change = result
     row = {
         "reference events": f"{scores.events:,}",
@@ -152,7 +152,7 @@ def reference_row(result: ReferenceResult) -> Row:
     }
 
 
-def requirement_row(outcome: Outcome) -> Row:
+def requirement_row(outcome: Outcome) -> TextRow:
     return {
         "condition": printable(outcome.condition),
         "model": printable(outcome.model),
@@ -161,7 +161,7 @@ def requirement_row(outcome: Outcome) -> Row:
     }
 
 
-def incident_row(incident: Incident) -> Row:
+def incident_row(incident: Incident) -> TextRow:
     """The facts that go with its sentence."""
     ended = ONGOING
     if incident.ended:
@@ -187,7 +187,7 @@ def latest_first(incidents: Iterable[Incident]) -> list[Incident]:
     return sorted(incidents, key=lambda incident: incident.ended is None)[::-1]
 
 
-def episode_row(episode: Episode) -> Row:
+def episode_row(episode: Episode) -> TextRow:
     is_open = episode.end_event is None
     return {
         "kind": episode.kind,

@@ -9,7 +9,7 @@ from rocstream.outputs import rows
 from rocstream.outputs.advice import advice, positives_are_rare
 from rocstream.outputs.remarks import remarks
 from rocstream.outputs.report import Report, main_window
-from rocstream.outputs.rows import Row
+from rocstream.outputs.rows import TextRow
 from rocstream.outputs.subjects import ModelResults, WindowScores, models_of
 from rocstream.outputs.wording import count_text, number_text, printable
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot, WindowResult
@@ -69,12 +69,12 @@ def _no_incident(models: Mapping[str, ModelResults]) -> str:
     return "Incidents: too few events to tell." if warming_up else ""
 
 
-def _names(key: SeriesKey, window: str, windows: Iterable[str]) -> Row:
+def _names(key: SeriesKey, window: str, windows: Iterable[str]) -> TextRow:
     """The main window goes unnamed."""
     return rows.names_row(key) | {"window": "" if window == next(iter(windows)) else window}
 
 
-def _rankings(results: Iterable[SeriesResult | MulticlassResult], rare: bool) -> Iterator[Row]:
+def _rankings(results: Iterable[SeriesResult | MulticlassResult], rare: bool) -> Iterator[TextRow]:
     for result in results:
         windows: Mapping[str, WindowScores] = result.windows
         for window, scores in windows.items():
@@ -91,7 +91,7 @@ def _advice(models: Mapping[str, ModelResults]) -> Iterator[str]:
         yield _wrapped(f"{', '.join(names)}: {note}")
 
 
-def _estimates(results: Iterable[SeriesResult]) -> Iterator[Row]:
+def _estimates(results: Iterable[SeriesResult]) -> Iterator[TextRow]:
     for series in results:
         for window, scores in series.windows.items():
             if scores.estimate:
@@ -100,18 +100,18 @@ def _estimates(results: Iterable[SeriesResult]) -> Iterator[Row]:
                 )
 
 
-def _periods(report: Report, rare: bool) -> Iterator[Row]:
+def _periods(report: Report, rare: bool) -> Iterator[TextRow]:
     for key, periods in report.periods.items():
         for row in rows.period_rows(periods, report.period, rare):
             yield rows.names_row(key) | row
 
 
-def _references(report: Report) -> Iterator[Row]:
+def _references(report: Report) -> Iterator[TextRow]:
     for key, result in report.against_reference.items():
         yield rows.names_row(key) | rows.reference_row(result)
 
 
-def _comparisons(snapshot: Snapshot) -> Iterator[Row]:
+def _comparisons(snapshot: Snapshot) -> Iterator[TextRow]:
     for result in snapshot.comparisons:
         for window, comparison in result.windows.items():
             if not math.isnan(comparison.difference):
@@ -119,7 +119,7 @@ def _comparisons(snapshot: Snapshot) -> Iterator[Row]:
                 yield names | rows.comparison_row(result.champion, comparison)
 
 
-def _thresholds(results: Iterable[SeriesResult]) -> Iterator[Row]:
+def _thresholds(results: Iterable[SeriesResult]) -> Iterator[TextRow]:
     for series in results:
         scores = main_window(series.windows)
         best = f"best ({scores.goal.criterion})"
@@ -137,7 +137,7 @@ def _thresholds(results: Iterable[SeriesResult]) -> Iterator[Row]:
             )
 
 
-def _summaries(series: SeriesResult) -> Row:
+def _summaries(series: SeriesResult) -> TextRow:
     scores: WindowResult = main_window(series.windows)
     values = {
         f"partial AUC to FPR {PARTIAL_MAX_FPR}": scores.partial_roc_auc(PARTIAL_MAX_FPR),
@@ -165,7 +165,7 @@ def _episodes(results: Iterable[SeriesResult]) -> str:
     )
 
 
-def _table(title: str, body: Iterable[Row]) -> str:
+def _table(title: str, body: Iterable[TextRow]) -> str:
     """A table with no rows is left out."""
     lines = list(body)
     if not lines:
@@ -174,7 +174,7 @@ def _table(title: str, body: Iterable[Row]) -> str:
     lines.insert(0, {name: name for name in columns})
     widths = {name: max(len(line.get(name, "")) for line in lines) for name in columns}
 
-    def text(line: Row) -> str:
+    def text(line: TextRow) -> str:
         cells = (
             (str.ljust if name in rows.WORD_COLUMNS else str.rjust)(line.get(name, ""), width)
             for name, width in widths.items()

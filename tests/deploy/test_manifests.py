@@ -38,7 +38,7 @@ def services():
 
 def mounted(service, target):
     """The file of this repository that a container sees at a path."""
-    mount = next(own for own in service["volumes"] if Path(target).is_relative_to(own["target"]))
+    mount = next(one for one in service["volumes"] if Path(target).is_relative_to(one["target"]))
     return Path(mount["source"], Path(target).relative_to(mount["target"]))
 
 
@@ -105,7 +105,7 @@ def workloads(layout):
     found = []
     for workload in of_kind(layout, "Deployment", "StatefulSet"):
         pod = workload["spec"]["template"]["spec"]
-        [container] = [own for own in pod["containers"] if own["name"] == "rocstream"]
+        [container] = [one for one in pod["containers"] if one["name"] == "rocstream"]
         found.append((workload, pod, container))
     assert found
     return found
@@ -119,10 +119,10 @@ def volume_at(pod, container, path):
 
 def settings_of(layout, pod, container, directory):
     wanted = volume_at(pod, container, "/etc/rocstream")["configMap"]["name"]
-    [config] = [own for own in of_kind(layout, "ConfigMap") if own["metadata"]["name"] == wanted]
+    [config] = [one for one in of_kind(layout, "ConfigMap") if one["metadata"]["name"] == wanted]
     for name, text in config["data"].items():
         (directory / name).write_text(text)
-    return parse([own.replace("/etc/rocstream", str(directory)) for own in container["args"]], {})
+    return parse([one.replace("/etc/rocstream", str(directory)) for one in container["args"]], {})
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

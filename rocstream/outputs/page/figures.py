@@ -9,7 +9,7 @@ from rocstream.outputs.plots.calibration import reliability_figure
 from rocstream.outputs.plots.classes import distribution_figure
 from rocstream.outputs.plots.curves import STEPS, pr_figure, roc_figure
 from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec, pens
-from rocstream.outputs.plots.timeline import History, history_figure
+from rocstream.outputs.plots.timeline import ChartedHistory, history_figure
 from rocstream.outputs.subjects import ModelResults, Subject
 from rocstream.outputs.wording import segment_name
 from rocstream.scores.calibration import are_probabilities
@@ -67,7 +67,7 @@ def drawn_card(name: str, title: str, caption: str, draw: Callable[[], Spec]) ->
         return {"id": name, "title": title, "reason": str(error)}
 
 
-def history_cards(histories: Mapping[Pen, History], model: ModelResults) -> list[Spec]:
+def history_cards(histories: Mapping[Pen, ChartedHistory], model: ModelResults) -> list[Spec]:
     """ROC AUC over all time and, where that would squeeze it, over the recent part.
 
     The last card is that of average precision.
@@ -86,7 +86,7 @@ def history_cards(histories: Mapping[Pen, History], model: ModelResults) -> list
     return [*cards, drawn_card("precision-history", "Average precision over time", "", precision)]
 
 
-def _recent_start(history: History, model: ModelResults) -> float | None:
+def _recent_start(history: ChartedHistory, model: ModelResults) -> float | None:
     """It takes in an open incident, with as much time before it."""
     steps = history.steps
     if len(steps) <= _RECENT_STEPS:

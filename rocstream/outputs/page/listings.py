@@ -7,7 +7,7 @@ from rocstream.outputs.page.links import link_to
 from rocstream.outputs.page.tiles import standing
 from rocstream.outputs.plots.style import Spec
 from rocstream.outputs.report import Report
-from rocstream.outputs.rows import Row
+from rocstream.outputs.rows import TextRow
 from rocstream.outputs.subjects import ModelResults, RankedSegment, Subject
 from rocstream.outputs.wording import (
     change_text,
@@ -22,7 +22,7 @@ MAX_EPISODES = 200
 
 
 def models_card(models: Mapping[str, ModelResults], window: str, rare: bool) -> Spec:
-    def row(model: ModelResults) -> Row:
+    def row(model: ModelResults) -> TextRow:
         scores = model.whole.windows[window]
         names = {"model": printable(model.whole.key.model), "state": _state(model, model.whole)}
         return names | rows.ranking_row(scores, rare) | rows.counts_row(scores)
@@ -44,7 +44,7 @@ def classes_card(subject: Subject, window: str) -> Spec:
 
 
 def segments_card(model: ModelResults, segments: Sequence[RankedSegment], rare: bool) -> Spec:
-    def row(segment: RankedSegment) -> Row:
+    def row(segment: RankedSegment) -> TextRow:
         subject = segment.subject
         changes = {
             "part": change_text(segment.part),
@@ -138,7 +138,7 @@ def _state(model: ModelResults, subject: Subject) -> str:
     return state.lower()
 
 
-def _card(name: str, title: str, body: Iterable[Row], links: Sequence[SeriesKey] = ()) -> Spec:
+def _card(name: str, title: str, body: Iterable[TextRow], links: Sequence[SeriesKey] = ()) -> Spec:
     """Empty if there are no rows. With `links`, each row's first cell opens that series."""
     lines = list(body)
     if not lines:

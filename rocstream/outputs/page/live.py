@@ -5,19 +5,17 @@ import time
 import zlib
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from rocstream.outputs.page.document import document, page_script, plotly_script, policy
 from rocstream.outputs.page.links import linked_key
-from rocstream.outputs.page.views import Views, encode
+from rocstream.outputs.page.views import Built, Views, encode
 from rocstream.outputs.report import Report
 
 # A part is served again until building it has taken no more than this share of the time since.
-# A view has two such parts: the cards of all segments, and the rest.
-_BUILD_SHARE = 0.02
+# The cards of all segments are one part, within that of the whole view.
+_VIEW_SHARE, _SEGMENTS_SHARE = 0.02, 0.005
 _MAX_HELD = 32
-
-Built = TypeVar("Built")
 
 
 class Resource(NamedTuple):
@@ -68,15 +66,16 @@ class LivePage:
         incidents = tuple(incident.ended for incident in report.snapshot.incidents)
 
         def keep(key: Hashable, build: Callable[[], Built]) -> Built:
-            return self._keep((key, incidents), build)
+            return self._keep((key, incidents), build, _SEGMENTS_SHARE)
 
         def build() -> bytes:
             return encode(Views(report, keep, self._sending).view(choice))
 
+        key = choice.get("window"), linked_key(choice), incidents
         with self._lock:
-            return keep((choice.get("window"), linked_key(choice)), build)
+            return self._keep(key, build, _VIEW_SHARE)
 
-    def _keep(self, key: Hashable, build: Callable[[], Built]) -> Built:
+    def _keep(self, key: Hashable, build: Callable[[], Built], share: float) -> Built:
         """A part within another rests for its own cost, which the outer one is not charged."""
         now = time.monotonic()
         built: Built
@@ -86,7 +85,7 @@ class LivePage:
             built = build()
             cost_s = time.thread_time() - self._charged_s - start_s
             self._charged_s += cost_s
-            due = now + cost_s / _BUILD_SHARE
+            due = now + cost_s / share
         self._held[key] = built, due
         if len(self._held) > _MAX_HELD:
             del self._held[next(iter(self._held))]

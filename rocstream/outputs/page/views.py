@@ -19,7 +19,7 @@ from rocstream.outputs.page.links import link_to, linked_key
 from rocstream.outputs.page.tiles import tiles
 from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure
 from rocstream.outputs.plots.style import Pen, Spec
-from rocstream.outputs.plots.timeline import History
+from rocstream.outputs.plots.timeline import ChartedHistory
 from rocstream.outputs.remarks import remarks
 from rocstream.outputs.report import Report
 from rocstream.outputs.subjects import ModelResults, Subject, models_of
@@ -137,8 +137,8 @@ class Views:
         yield once(("incidents", name), lambda: listings.past_incidents_card(model))
         yield once(("episodes", subject.key), lambda: listings.episodes_card(subject))
 
-    def _histories(self, drawn: Mapping[Pen, SeriesResult]) -> dict[Pen, History]:
-        return {pen: self._once(one, partial(History, one)) for pen, one in drawn.items()}
+    def _histories(self, drawn: Mapping[Pen, SeriesResult]) -> dict[Pen, ChartedHistory]:
+        return {pen: self._once(one, partial(ChartedHistory, one)) for pen, one in drawn.items()}
 
     def _once(self, key: Hashable, build: Callable[[], Built]) -> Built:
         if key not in self._built:

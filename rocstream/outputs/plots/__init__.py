@@ -17,7 +17,7 @@ from rocstream.outputs.plots.classes import distribution_figure
 from rocstream.outputs.plots.curves import Overlay, pr_figure, roc_figure
 from rocstream.outputs.plots.ranking import MAX_SEGMENTS, segments_figure
 from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec, pens
-from rocstream.outputs.plots.timeline import History, history_figure
+from rocstream.outputs.plots.timeline import ChartedHistory, history_figure
 from rocstream.outputs.subjects import models_of
 from rocstream.scores.multiclass import ClassReads
 from rocstream.scores.reads import ScoreReads
@@ -84,7 +84,7 @@ def history(snapshot: Snapshot, model: str | None = None) -> "Figure":
     """
     drawn = _unsegmented(snapshot, model)
     first = models_of(snapshot)[next(iter(drawn.values())).key.model]
-    histories = {pen: History(series) for pen, series in drawn.items()}
+    histories = {pen: ChartedHistory(series) for pen, series in drawn.items()}
     return _figure(history_figure(histories, first, bands=len(drawn)), width=None)
 
 

@@ -39,7 +39,7 @@ Measure = Literal["ROC AUC", "average precision"]
 _MAX_NAMED_VERSIONS = 8
 
 
-class Step(NamedTuple):
+class ChartStep(NamedTuple):
     """What is drawn of one period."""
 
     start: float
@@ -52,7 +52,7 @@ class Step(NamedTuple):
     prevalence: float
 
 
-class History:
+class ChartedHistory:
     """A series' steps, which several figures share."""
 
     def __init__(self, series: SeriesResult) -> None:
@@ -62,7 +62,7 @@ class History:
         """They get shorter towards the present."""
 
     @cached_property
-    def even_steps(self) -> list[Step]:
+    def even_steps(self) -> list[ChartStep]:
         """With the short ones joined. Beside long ones, their noise would look like a change."""
         length = max((period.end - period.start for period in self.series.timeline), default=0)
         known = {step[:2]: step for step in self.steps}
@@ -71,7 +71,7 @@ class History:
 
 
 def history_figure(
-    histories: Mapping[Pen, History],
+    histories: Mapping[Pen, ChartedHistory],
     model: ModelResults,
     measure: Measure = "ROC AUC",
     since: float = -math.inf,
@@ -84,7 +84,7 @@ def history_figure(
     """
     subject = next(iter(histories.values()))
     timed = subject.series.timed
-    drawn: dict[Pen, list[Step]] = {}
+    drawn: dict[Pen, list[ChartStep]] = {}
     for pen, history in histories.items():
         steps = [
             step for step in (history.even_steps if even else history.steps) if step.end > since
@@ -138,10 +138,10 @@ def _merged(periods: Sequence[Period], length: float = 0) -> list[Period]:
     return [period for period in joined if period.bins.has_both_classes]
 
 
-def _step(series: SeriesResult, period: Period) -> Step:
+def _step(series: SeriesResult, period: Period) -> ChartStep:
     scores = FrozenScores(period.bins)
     status = series.drift and series.drift.kinds.get("roc_auc")
-    return Step(
+    return ChartStep(
         period.start,
         period.end,
         scores.events,
@@ -153,11 +153,11 @@ def _step(series: SeriesResult, period: Period) -> Step:
     )
 
 
-def _middles(steps: Sequence[Step], scale: int) -> list[float]:
+def _middles(steps: Sequence[ChartStep], scale: int) -> list[float]:
     return [(step.start + step.end) / 2 * scale for step in steps]
 
 
-def _bands(pen: Pen, steps: list[Step], scale: int, usual: bool) -> Iterator[Spec]:
+def _bands(pen: Pen, steps: list[ChartStep], scale: int, usual: bool) -> Iterator[Spec]:
     ranges = {step: step.usual for step in steps if usual and not math.isnan(step.usual[0])}
     if ranges:
         names = {"name": "usual range", "legendgroup": "usual", "showlegend": True}
@@ -167,7 +167,7 @@ def _bands(pen: Pen, steps: list[Step], scale: int, usual: bool) -> Iterator[Spe
         yield pen.trace("band", **_area(intervals, scale, faded(pen.colour, 0.14)))
 
 
-def _area(ranges: Mapping[Step, tuple[float, float]], scale: int, colour: str) -> Spec:
+def _area(ranges: Mapping[ChartStep, tuple[float, float]], scale: int, colour: str) -> Spec:
     """It reaches the outer ends of the first and last steps, so that a lone step has one too."""
     steps, ends = list(ranges), list(ranges.values())
     x = [steps[0].start * scale, *_middles(steps, scale), steps[-1].end * scale]
@@ -176,14 +176,14 @@ def _area(ranges: Mapping[Step, tuple[float, float]], scale: int, colour: str) -
     return outline | {"fill": "toself", "fillcolor": colour}
 
 
-def _prevalence(pen: Pen, steps: list[Step], scale: int) -> Spec:
+def _prevalence(pen: Pen, steps: list[ChartStep], scale: int) -> Spec:
     line = {"x": _middles(steps, scale), "y": rounded([step.prevalence for step in steps])}
     names = {"name": "chance", "legendgroup": "chance", "showlegend": True, "legendrank": 2000}
     return pen.trace("chance", mode="lines", line=CHANCE, hoverinfo="skip", **line, **names)
 
 
-def _line(pen: Pen, steps: list[Step], scale: int, measure: Measure, faint: bool) -> Spec:
-    def details(step: Step) -> str:
+def _line(pen: Pen, steps: list[ChartStep], scale: int, measure: Measure, faint: bool) -> Spec:
+    def details(step: ChartStep) -> str:
         ranges = {"95% interval": step.interval, "usually": step.usual}
         known = [f"{name} {range_text(ends)}" for name, ends in ranges.items() if ends[0] >= 0]
         first = known if measure == "ROC AUC" else [f"prevalence {step.prevalence:.4f}"]
