@@ -9,7 +9,8 @@ from typing import Any
 
 from rocstream.decode.fields import Fields
 from rocstream.decode.list_columns import ListColumn
-from rocstream.decode.paths import EACH, follow, has_rows, shaped, unencoded
+from rocstream.decode.paths import EACH, follow, has_rows, unencoded
+from rocstream.decode.tensors import shaped
 from rocstream.decode.values import as_number, fold, opened
 from rocstream.scores.labels import ClassLabels, spelling
 

@@ -5,11 +5,8 @@ entry. Text that holds JSON is entered like any other value.
 """
 
 import base64
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
-from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +17,10 @@ from rocstream.decode.columns import Column, Node, RawEvents, RepeatedColumn
 from rocstream.decode.errors import MAX_ROWS, InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.list_columns import ListColumn
-from rocstream.decode.values import opened, show
+from rocstream.decode.tensors import shaped_column
 
 EACH = "*"
 _SHAPE, _ENCODING, _PAYLOAD = "shape", "encoding", "data"
-_TENSOR_KEYS = (_PAYLOAD, "values")
 
 
 def has_rows(name: str) -> bool:
@@ -100,8 +96,7 @@ def _descend(node: Node, name: str, as_rows: bool) -> Any:
         if rest:
             column = _descend(column, rest, as_rows)
         elif as_rows and (shapes := node.child(_SHAPE)) is not None:
-            pairs = zip(column.objects(), shapes.objects(), strict=True)
-            column = ListColumn([shaped(data, shape, key) for data, shape in pairs])
+            column = shaped_column(column.objects(), shapes.objects(), key)
         if column is not None:
             found = column if found is None else ListColumn.first_present(found, column)
     return found
@@ -115,36 +110,6 @@ def unencoded(data: Any, encoding: Any) -> Any:
         return base64.b64decode(data, validate=True).decode(errors="replace")
     except ValueError:
         return data
-
-
-def shaped(data: Any, shape: Any, key: str) -> Any:
-    """A tensor's flat list as nested lists, or a ValueError if it is not of the stated shape."""
-    if type(data) is not list or type(shape) is not list:
-        data, shape = opened(data), opened(shape)
-        if type(data) is not list or type(shape) is not list:
-            return data
-    plain = 0 < len(shape) <= 8 and {*map(type, shape)} <= {int, str}
-    if not plain or (data and type(data[0]) is list) or not (found := _dimensions(*shape)):
-        return data
-    size, rows, widths = found
-    if size != len(data):
-        misfit = ValueError(f"{len(data)} values do not fill the shape {show(shape)}")
-        return misfit if key in _TENSOR_KEYS else data
-    if data and rows > MAX_ROWS:
-        return ValueError(f"the shape {show(shape)} has over {MAX_ROWS:,} rows in all")
-    for width in widths if data else ():
-        data = [data[start : start + width] for start in range(0, len(data), width)]
-    return data
-
-
-@lru_cache(maxsize=256)
-def _dimensions(*shape: int | str) -> tuple[int, int, list[int]] | None:
-    """How many values and inner lists a shape has, and their widths from the innermost on."""
-    # Protobuf's JSON writes sizes as text.
-    if not all(str(size).isdecimal() and len(str(size)) < 19 for size in shape):
-        return None
-    sizes = [*map(int, shape)]
-    return math.prod(sizes), sum(accumulate(sizes[:-1], mul)), sizes[:0:-1]
 
 
 def check_stars(fields: Fields) -> None:
