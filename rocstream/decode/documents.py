@@ -18,16 +18,16 @@ from rocstream.decode.values import parse_json, too_many_containers
 MAX_SAMPLE_BYTES = 16 << 20
 _FIRST_SAMPLE_EVENTS = 20
 
-Block = bytes | list[bytes] | None
+JsonBlock = bytes | list[bytes] | None
 """JSON Lines, or the text of each event, or None for one event that was too large to hold."""
-Blocks = Iterator[Block]
+JsonBlocks = Iterator[JsonBlock]
 
 
 class JsonEvents:
     """JSON events. With `sample`, `fields` has been matched to the first of them."""
 
     def __init__(
-        self, blocks: Blocks, fields: Fields, constants: Mapping[str, object], *, sample: bool
+        self, blocks: JsonBlocks, fields: Fields, constants: Mapping[str, object], *, sample: bool
     ) -> None:
         self._blocks, self.fields, self._constants = blocks, fields, constants
         if sample:
@@ -35,7 +35,7 @@ class JsonEvents:
 
     def _match_fields(self) -> None:
         """Look at more events only for as long as a required field has not been seen."""
-        kept: list[Block] = []
+        kept: list[JsonBlock] = []
         found: dict[str, None] = {}
         first: list[Any] = []
         size, enough = 0, _FIRST_SAMPLE_EVENTS
@@ -75,7 +75,7 @@ class JsonEvents:
                 yield splitter.messages(block, outside)
 
 
-def _texts(blocks: Blocks, kept: list[Block]) -> Iterator[bytes]:
+def _texts(blocks: JsonBlocks, kept: list[JsonBlock]) -> Iterator[bytes]:
     for block in blocks:
         kept.append(block)
         yield from split_lines(block) if isinstance(block, bytes) else block or ()

@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, Protocol
 from rocstream.batch import Decoded
 from rocstream.decode.columns import RawEvents, batch_events
 from rocstream.decode.compression import DAMAGE, unpacked
-from rocstream.decode.documents import Blocks, JsonEvents
+from rocstream.decode.documents import JsonBlocks, JsonEvents
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.framing import SPREAD_OBJECT, in_pieces, value_texts, whole_lines
@@ -199,7 +199,7 @@ def _text_format(
         if re.match(mark, head):
             raise InputError(f"the input is {what}")
     if array := re.match(rb"\s*\[(?=\s*(?:[\[\]{]|null|\Z))", head):
-        texts: Blocks = value_texts(chain([head[array.end() :]], chunks), in_array=True)
+        texts: JsonBlocks = value_texts(chain([head[array.end() :]], chunks), in_array=True)
     elif SPREAD_OBJECT.match(head):
         texts = value_texts(chain([head], chunks), in_array=False)
     elif not head or JSON_NAME.search(name or "") or re.match(rb"(.*\n)?\s*\{", head):
