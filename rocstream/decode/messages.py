@@ -64,8 +64,6 @@ class MessageDecoder:
         """Each value is JSON text, a parsed object, or an exception that says why it is neither."""
         return self.unpack(values)[0]
 
-    records = messages
-
     def unpack(
         self,
         values: Sequence[Any],
