@@ -39,7 +39,7 @@ FORMS = {
     "lazy": lambda events, _: pl.from_pandas(events).lazy(),
     "arrow": lambda events, _: pa.table(events),
     "path": stored,
-    "text": lambda events, tmp_path: str(stored(events, tmp_path)),
+    "paths": lambda events, tmp_path: [str(stored(events, tmp_path))],
 }
 
 

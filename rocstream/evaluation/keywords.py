@@ -10,6 +10,7 @@ from rocstream.commands.options import OPTIONS, REPEATABLE, Settings
 from rocstream.errors import UserError
 from rocstream.scores.containers import single
 from rocstream.scores.labels import AmbiguousLabelError
+from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
 
 _KEYWORDS = {name for name, option in OPTIONS.items() if "report" in option.commands}
@@ -26,7 +27,9 @@ def settings_of(file: tuple[str, ...] = (), **keywords: Any) -> Settings:
         if value is None or (name == "score" and isinstance(value, str) and value == "score"):
             continue
         try:
-            if name in REPEATABLE:
+            if isinstance(value, Goal):
+                chosen[name] = value
+            elif name in REPEATABLE:
                 chosen[name] = tuple(OPTIONS[name].parse(_text(part)) for part in _parts(value))
             else:
                 chosen[name] = OPTIONS[name].parse(_text(value))

@@ -33,7 +33,8 @@ from rocstream.sources.files import IteratorSource, file_source
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-_A_FRAME = "the data frame"
+# What stands among the settings for an input that has no path.
+_IN_MEMORY = ("the data frame",)
 
 
 def evaluate(
@@ -83,7 +84,7 @@ def evaluate(
     }
     with keywords_in_errors():
         settings = settings_of(
-            (fspath(data) if _is_path(data) else _A_FRAME,),
+            _paths(data) or _IN_MEMORY,
             **naming,
             model_version=model_version,
             period=period,
@@ -92,16 +93,16 @@ def evaluate(
             time_zone=time_zone,
             threshold=threshold,
             max_bins=max_bins,
-            labels=labels if labels is None or _is_path(labels) else _A_FRAME,
-            reference=reference if _is_path(reference) else None,
+            labels=None if labels is None else _paths(labels) or _IN_MEMORY,
+            reference=None if reference is None else _paths(reference) or _IN_MEMORY,
             **options,
         )
         inputs = {"labels": (labels, label_fields), "events": (data, event_fields)}
 
         def sources(by_time: bool) -> list[IteratorSource]:
             return [
-                file_source(name, [fspath(given)], fields(settings, False), False, by_time)
-                if _is_path(given)
+                file_source(name, _paths(given), fields(settings, False), False, by_time)
+                if _paths(given)
                 else FrameSource(name, given, fields(settings, False))
                 for name, (given, fields) in inputs.items()
                 if given is not None or name == "events"
@@ -111,13 +112,16 @@ def evaluate(
             reference = evaluate(reference, **naming, time="", no_drift=True)
         if isinstance(reference, LocalEvaluation):
             reference = reference.reference()
-        given = reference is not None and not _is_path(reference)
+        given = reference is not None and not _paths(reference)
         known = Reference.of(reference) if given else load_reference(settings)
         return LocalEvaluation(measure(settings, sources, known, history=True), settings)
 
 
-def _is_path(data: Any) -> bool:
-    return isinstance(data, str | PathLike)
+def _paths(data: Any) -> tuple[str, ...]:
+    """Empty unless it is a path, or a list of them."""
+    several = data if isinstance(data, list | tuple) else [data]
+    are_paths = all(isinstance(part, str | PathLike) for part in several)
+    return tuple(map(fspath, several)) if are_paths else ()
 
 
 class LocalEvaluation:
@@ -200,7 +204,8 @@ class LocalEvaluation:
 
     def _repr_html_(self) -> str:
         """The tables stay readable where a notebook runs no scripts."""
-        page = html.escape(self.to_html())
+        # Without a base of its own, the page's links would lead to the notebook's address.
+        page = html.escape(self.to_html().replace("<head>", '<head><base href="about:srcdoc">', 1))
         return (
             f'<iframe sandbox="allow-scripts" title="rocstream" srcdoc="{page}" '
             'style="width: 100%; height: 800px; border: 0"></iframe>'

@@ -67,6 +67,8 @@ def as_array(values: Any) -> NDArray[Any]:
         return np.where(hidden, np.array(None), data)
     if _is_polars(values) and hasattr(values.dtype, "fields"):
         values = values.to_arrow()  # or a struct would lose its names
+    if hasattr(values, "column_names") and values.num_columns:  # an Arrow table
+        return np.column_stack([*map(as_array, values.columns)])
     if _is_arrow(values):
         values = _decoded(values)
         return _objects(values.to_pylist()) if values.null_count else np.asarray(values)

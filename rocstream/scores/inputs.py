@@ -165,6 +165,6 @@ def _numbers(values: ArrayLike, name: str, ndim: int = 1) -> Floats:
     if array.dtype.kind in "mMc":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}")
     try:
-        return widen(array)
+        return widen(np.frompyfunc(single, 1, 1)(array) if array.dtype == object else array)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None

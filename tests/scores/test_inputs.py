@@ -85,6 +85,7 @@ CONTAINERS = {
     "dictionary": lambda values: pa.array(values).dictionary_encode(),
     "chunked dictionary": lambda values: pa.chunked_array([values]).dictionary_encode(),
     "null in the dictionary": lambda values: pa.chunked_array([null_entry(values)]),
+    "table": lambda values: pa.table({"only": pa.chunked_array([values]).dictionary_encode()}),
     "runs": lambda values: pc.run_end_encode(pa.array(values)),
     "pandas": pd.Series,
     "categorical": pd.Categorical,
@@ -281,12 +282,21 @@ def test_names_that_match_only_some_classes_are_refused():
 @pytest.mark.parametrize("threshold", [0.7, 0.9, 0.013, -2.3, 61.3])
 def test_the_width_of_a_score_does_not_decide_a_threshold(dtype, threshold):
     scores, histogram = np.array([threshold], dtype), ScoreHistogram()
-    for column in scores, [*scores], pa.array(scores), pd.Series(scores), pl.Series(scores):
+    objects = np.array([None])
+    objects[0] = scores[0]
+    for column in (
+        scores,
+        [*scores],
+        objects,
+        pa.array(scores),
+        pd.Series(scores),
+        pl.Series(scores),
+    ):
         histogram.update_many([1], column)
     histogram.update(1, scores[0])
     histogram.update(1, pa.array(scores)[0])
     assert histogram.bins().score.tolist() == [threshold]
-    assert histogram.at_threshold(threshold).tp == histogram.at_threshold(scores[0]).tp == 7
+    assert histogram.at_threshold(threshold).tp == histogram.at_threshold(scores[0]).tp == 8
 
 
 def test_widening_keeps_order_and_ties():

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
-from rocstream.scores.kernels.score_tree import WIDTH, Node, Nodes
+from rocstream.scores.kernels.score_tree import WIDTH, NodeRecord, Nodes
 
 _LANES = 8
 _BLOCK = np.dtype([("weight", "f8", _LANES), ("tp", "f8", _LANES), ("flagged", "f8", _LANES)])
@@ -31,7 +31,7 @@ def _put(blocks: Array, place: int, weight: float, tp: float, flagged: float) ->
 
 
 @step
-def _pack(nodes: Nodes, node: Node, blocks: Array) -> None:
+def _pack(nodes: Nodes, node: NodeRecord, blocks: Array) -> None:
     head = nodes[0]
     place = np.int64(head.terms_used) * _LANES
     tp = fp = 0.0
@@ -51,7 +51,7 @@ def _pack(nodes: Nodes, node: Node, blocks: Array) -> None:
 
 
 @step_in_any_order
-def _sum_precisions(node: Node, blocks: Array) -> float:
+def _sum_precisions(node: NodeRecord, blocks: Array) -> float:
     total, tp, flagged = 0.0, node.tp, node.tp + node.fp
     for index in range(node.terms_start, node.terms_stop):
         block = blocks[index]

@@ -59,12 +59,12 @@ _ZONE_OFFSETS = np.array([zone.offset for zone in grid.ZONES])
 _UNITS = np.append(2.0 ** (25 * np.arange(WIDTH) - 220), 2.0**500)
 _PER_UNIT = 1 / _UNITS
 
-Node: TypeAlias = Array
+NodeRecord: TypeAlias = Array
 Nodes: TypeAlias = Array
 
 
 @step
-def _clear(node: Node, at: int) -> None:
+def _clear(node: NodeRecord, at: int) -> None:
     """Unused entries weigh nothing and sort last, so that loops can run the whole width."""
     node.score[at] = math.inf
     node.positive[at] = node.negative[at] = node.won[at] = 0.0
@@ -91,7 +91,7 @@ def _give_back(nodes: Nodes, index: int) -> None:
 
 
 @step
-def _copy(source: Node, source_slot: int, target: Node, target_slot: int) -> None:
+def _copy(source: NodeRecord, source_slot: int, target: NodeRecord, target_slot: int) -> None:
     at, to = np.uint64(source_slot), np.uint64(target_slot)  # spares a check for negative indices
     target.score[to] = source.score[at]
     target.positive[to] = source.positive[at]
@@ -101,7 +101,7 @@ def _copy(source: Node, source_slot: int, target: Node, target_slot: int) -> Non
 
 
 @step
-def _insert(node: Node, slot: int, score: float) -> None:
+def _insert(node: NodeRecord, slot: int, score: float) -> None:
     for at in range(node.length, slot, -1):
         _copy(node, at - 1, node, at)
     node.score[slot], node.child[slot] = score, 0
@@ -110,7 +110,7 @@ def _insert(node: Node, slot: int, score: float) -> None:
 
 
 @step
-def _delete(node: Node, slot: int) -> None:
+def _delete(node: NodeRecord, slot: int) -> None:
     for at in range(slot + 1, node.length):
         _copy(node, at, node, at - 1)
     node.length -= 1
@@ -118,7 +118,7 @@ def _delete(node: Node, slot: int) -> None:
 
 
 @step_in_any_order
-def _sum_into(parent: Node, slot: int, node: Node) -> None:
+def _sum_into(parent: NodeRecord, slot: int, node: NodeRecord) -> None:
     positive = negative = won = 0.0
     for at in range(WIDTH):
         won += node.won[at] + node.positive[at] * negative
@@ -129,7 +129,7 @@ def _sum_into(parent: Node, slot: int, node: Node) -> None:
 
 
 @step
-def _count_up_to(node: Node, score: float) -> int:
+def _count_up_to(node: NodeRecord, score: float) -> int:
     count = 0
     for at in range(WIDTH):
         count += node.score[at] <= score
@@ -137,7 +137,7 @@ def _count_up_to(node: Node, score: float) -> int:
 
 
 @step
-def _split(nodes: Nodes, parent: Node, slot: int) -> None:
+def _split(nodes: Nodes, parent: NodeRecord, slot: int) -> None:
     left = nodes[parent.child[slot]]
     index = _take_spare(nodes)
     right, half = nodes[index], WIDTH // 2
@@ -155,7 +155,7 @@ def _split(nodes: Nodes, parent: Node, slot: int) -> None:
 
 
 @step
-def _join(nodes: Nodes, parent: Node, slot: int) -> None:
+def _join(nodes: Nodes, parent: NodeRecord, slot: int) -> None:
     """Make one node of a child and the next, if it would have room to spare."""
     left, right = nodes[parent.child[slot]], nodes[parent.child[slot + 1]]
     if left.length + right.length > WIDTH - 3:
@@ -171,7 +171,7 @@ def _join(nodes: Nodes, parent: Node, slot: int) -> None:
 
 
 @step
-def _find_leaf(nodes: Nodes, score: float) -> Node:
+def _find_leaf(nodes: Nodes, score: float) -> NodeRecord:
     """Full nodes split on the way down, so that there is always room for an entry."""
     head = nodes[0]
     if nodes[head.child[0]].length == WIDTH:
@@ -195,7 +195,7 @@ def _find_leaf(nodes: Nodes, score: float) -> Node:
 
 
 @step
-def _sum_upwards(nodes: Nodes, node: Node) -> None:
+def _sum_upwards(nodes: Nodes, node: NodeRecord) -> None:
     """Go back up the path, dropping empty nodes and joining thin ones."""
     while True:
         parent, slot = nodes[node.parent], node.slot
