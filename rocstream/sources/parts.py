@@ -5,7 +5,7 @@ import glob
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
@@ -36,24 +36,29 @@ class Part(NamedTuple):
     """The URL of its bucket, with any options. None for a local file."""
 
     @property
-    def keys(self) -> dict[str, str | None]:
+    def keys(self) -> Mapping[str, str | None]:
         """The fields that directories such as ``day=2024-05-01`` give to each of its events."""
-        pairs = (folder.partition("=") for folder in self.name.split("/")[:-1])
-        return {
-            unquote(key): None if value == _HIVE_NULL else unquote(value)
-            for key, equals, value in pairs
-            if key and equals
-        }
+        return _keys_in(self.name.rpartition("/")[0])
 
     def open(self) -> BinaryIO:
         if self.store is not None:
             remote = _file_system(self.store).open_input_file(self.name.partition("://")[2])
             return io.BufferedReader(remote, 1 << 20)
-        file = open(self.name, "rb")  # noqa: SIM115
+        file = open(self.name, "rb", io.DEFAULT_BUFFER_SIZE)  # noqa: SIM115
         if not self.stamp.startswith(f"{os.fstat(file.fileno()).st_ino} "):
             file.close()
             raise FileNotFoundError("another file has taken its name")
         return file
+
+
+@functools.lru_cache(maxsize=16)
+def _keys_in(directory: str) -> Mapping[str, str | None]:
+    pairs = (folder.partition("=") for folder in directory.split("/"))
+    return {
+        unquote(key): None if value == _HIVE_NULL else unquote(value)
+        for key, equals, value in pairs
+        if key and equals
+    }
 
 
 def is_one_file(paths: Sequence[str]) -> bool:

@@ -4,6 +4,7 @@ Setting up to decode a file costs as much as thousands of rows. So small parts o
 put together, and decoded as one.
 """
 
+import functools
 import io
 import re
 from collections import deque
@@ -146,6 +147,7 @@ class _Loader:
         self._fields = fields
         self._names = {fold(name) for name in fields.names}
         self._parquet: Any = None
+        self._is_header = functools.lru_cache(maxsize=16)(self._names_a_field)
 
     def load_all(self, spans: Sequence[Span]) -> Iterator[_Loaded]:
         if not any(span.part.store for span in spans):
@@ -196,7 +198,7 @@ class _Loader:
         rows = data[len(header) :] + (b"" if data.endswith(b"\n") else b"\n")
         return _Loaded(span, (columns, used), rows, header, len(rows))
 
-    def _is_header(self, line: bytes) -> bool:
-        """It could be a title, above the header."""
+    def _names_a_field(self, line: bytes) -> bool:
+        """A first line that does not is a title, above the header."""
         cells = re.split(r'["\s]*[,;\t|]["\s]*', line.decode(errors="replace").strip('"\ufeff\r\n'))
         return len(cells) > 1 and not self._names.isdisjoint(map(fold, cells))

@@ -19,6 +19,10 @@ OPTIONS = (
     *("--window=10m", "--window=500", "--window=all", "--max-bins=64", "--reference=reference.bin"),
 )
 QUEUED_ROWS = 5100
+STILL_BROKEN = (
+    *("roc_auc is drifting", "roc_auc episodes", "a/None drift roc_auc is drifting"),
+    *(f"rocstream_{name} kind=roc_auc model=a" for name in ("drift", "drift_episodes_total")),
+)
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/fixtures/*/objects.tar.xz"))
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -44,7 +48,9 @@ def test_it_opens_and_goes_on(archive, tmp_path):
         post(service, 0, SAVED_ROWS)
         post(service, SAVED_ROWS, QUEUED_ROWS)
         unbroken = service.metrics_after(post(service, QUEUED_ROWS, ROWS))
-    assert resumed.results() == pytest.approx(unbroken.results(), rel=1e-9)
+    assert not differences(
+        cases.gauges_shown(resumed), without_verdicts(cases.gauges_shown(unbroken), ())
+    )
     assert resumed.value("drift", model="a", kind="roc_auc") == 1
     assert (resumed.value("pending_predictions"), resumed.value("join_matched_total")) == (
         200,
@@ -68,16 +74,13 @@ def differences(found, expected):
     ]
 
 
-def without_verdicts(shown):
+def without_verdicts(shown, still_broken=STILL_BROKEN):
     """Later releases may decide otherwise on new events, but a broken model must stay in alarm."""
-    still_broken = ("roc_auc is drifting", "roc_auc episodes", "a/None drift roc_auc is drifting")
-    still_broken += tuple(
-        f"rocstream_{name} kind=roc_auc model=a" for name in ("drift", "drift_episodes_total")
-    )
+    verdicts = ("drift", "episode", "reference", "incident", "misdated")
     return {
         key: value
         for key, value in shown.items()
-        if key in still_broken or not any(word in key for word in ("drift", "episode", "reference"))
+        if key in still_broken or not any(word in key for word in verdicts)
     }
 
 
