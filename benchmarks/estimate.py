@@ -64,7 +64,8 @@ def contest(name, directory):
         chunks = [sample(MODELS[name], rng, CHUNK, *shift) for shift in shifts]
         inputs.append((*sample(MODELS[name], rng, REFERENCE), [scores for _, scores in chunks]))
         truths += [
-            (metrics.roc_auc_score(*part), metrics.average_precision_score(*part)) for part in chunks
+            (metrics.roc_auc_score(*part), metrics.average_precision_score(*part))
+            for part in chunks
         ]
     np.savez(directory / "in.npz", *zip(*inputs, strict=True))
     python = peer_python("nannyml", "nannyml==0.13.1", "statsmodels", "pandas<3")

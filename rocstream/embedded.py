@@ -18,7 +18,6 @@ from rocstream.decode.values import as_name
 from rocstream.drift.settings import DriftSettings
 from rocstream.eventtime import times
 from rocstream.eventtime.streams import Arrival, Standing
-from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference, ReferenceLike
 from rocstream.monitor.routing import Layout
 from rocstream.monitor.settings import (
@@ -123,7 +122,7 @@ class Monitor:
 
     def _new_pipeline(self, columns: tuple[str, ...]) -> Pipeline:
         layout = Layout(columns, self._settings.classes)
-        return Pipeline(Engine(self._settings, layout, self._reference))
+        return Pipeline(self._settings, layout, self._reference)
 
     def update(
         self,

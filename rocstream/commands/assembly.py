@@ -9,7 +9,6 @@ from rocstream.commands.fields import event_fields, label_fields
 from rocstream.commands.options import DEFAULT_LABEL_WAIT, Settings
 from rocstream.decode.fields import Fields
 from rocstream.eventtime.times import duration_s
-from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.pipeline.joining import Joining, JoinSettings
@@ -66,4 +65,4 @@ def assemble(
             durable=live,
         )
         joining = Joining(join, db)
-    return Pipeline(Engine(monitoring, settings.layout(), reference), sources, joining)
+    return Pipeline(monitoring, settings.layout(), reference, sources, joining)

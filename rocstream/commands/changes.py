@@ -22,6 +22,8 @@ class SettingChanges:
 
     def _describe(self, settings: Settings) -> dict[str, Any]:
         exact = invalidating(Invalidates.STATE | Invalidates.SEGMENTS)
+        # A reference is known by its content, wherever it is read from.
+        rest = [name for name in invalidating(Invalidates.RESULTS) if name != "reference"]
         return {name: settings.plain(name) for name in exact} | {
             "score": [*event_fields(settings).scores],
             # Summaries hold the events of a topic over again, and a file may too.
@@ -31,7 +33,7 @@ class SettingChanges:
             if settings.kafka
             else "local",
             "windows": [[window.name, window.key] for window in settings.monitor().windows],
-            "rest": {it: str(getattr(settings, it)) for it in invalidating(Invalidates.RESULTS)},
+            "rest": {name: str(getattr(settings, name)) for name in rest},
             "reference": self._reference,
         }
 

@@ -8,7 +8,6 @@ from rocstream.commands.fields import reference_fields
 from rocstream.commands.options import Settings
 from rocstream.decode.errors import InputError
 from rocstream.errors import UserError
-from rocstream.monitor.engine import Engine
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM, MonitorSettings
 from rocstream.packing import MAGIC
@@ -47,9 +46,9 @@ def _from_events(paths: Sequence[str], settings: Settings) -> Reference:
         history=False,
         paired=False,
     )
-    engine = Engine(monitoring, replace(settings.layout(), default_model=ANY_MODEL))
+    layout = replace(settings.layout(), default_model=ANY_MODEL)
     with closing(file_source("reference", paths, fields, live=False, by_time=False)) as source:
-        pipeline = Pipeline(engine, [source])
+        pipeline = Pipeline(monitoring, layout, sources=[source])
         while not source.finished:
             pipeline.step(timeout_s=0.1)
     pipeline.finish()

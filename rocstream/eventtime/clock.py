@@ -34,7 +34,7 @@ _APART_S = 60.0
 # this long a burst is over.
 _QUIET_S, _BURST_OVER_S = 1.0, 3.0
 
-_NO_TIMES = np.empty(0)
+_NO_TIMES, _NO_BLOCKS = np.empty(0), np.empty((0, _BLOCK_EVENTS))
 
 
 class Clock:
@@ -123,39 +123,41 @@ class Clock:
         if not len(times):
             return times
         start, before = len(self._block), self.trusted
+        first_limit, first_reach = self._agreed + self._reach, self._reach
         in_order = bool(times[0] >= before and (times[1:] >= times[:-1]).all())
-        sure, limits, reaches = self._take_blocks(times, in_order)
+        in_order = in_order and not len(self._run) and max(self._block, default=before) <= before
+        blocks, agreed, reaches = self._take_blocks(times, in_order)
         self._events += len(times)
-        # Block `n` of these times is judged by what the blocks before it agreed on.
-        edges = np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times))
-        if in_order and not len(self._run) and (times[edges[1:] - 1] <= limits).all():
-            self.trust(max(times[-1], sure[-1]))
-            if (sure[:-1] <= times[np.minimum(edges[:-2], len(times) - 1)]).all():
-                return times
-        sizes = np.diff(edges)
+        # Each block is judged by what the blocks before it agreed on, and so is the unfinished one.
+        limits = np.concatenate([[first_limit], agreed + reaches])
+        if in_order and times[-1] <= limits[-1] and (blocks[:, -1] <= limits[:-1]).all():
+            self.trust(times[-1])
+            return times
+        # Once a block is complete, those of its times that are within the new limit are sure.
+        within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
+        sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
+        sizes = np.diff(np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times)))
         limit = limits.repeat(sizes)
         suspect = times > limit
         trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))
         np.maximum.accumulate(trusted, out=trusted)
-        far_behind = times < trusted - np.maximum(reaches, _APART_S).repeat(sizes)
-        self._count("behind", far_behind)
+        far = np.maximum(np.concatenate([[first_reach], reaches]), _APART_S)
+        self._count("behind", times < trusted - far.repeat(sizes))
         self._keep_suspects(times, suspect, limit)
         self.trust(max(trusted[-1], sure[-1]))
         return trusted
 
     def _take_blocks(self, times: Floats, in_order: bool) -> tuple[Floats, Floats, Floats]:
-        """Before these times and after each block that they complete: a time that is sure, the
-        latest time to be trusted, and how far that lies past the agreed one.
+        """The blocks that these times complete, each in ascending order; and after each of them,
+        the agreed time and the reach.
         """
-        was = np.array([[self.trusted], [self._agreed + self._reach], [self._reach]])
         if len(self._block) + len(times) < _BLOCK_EVENTS:
             self._block += times.tolist()
-            return was[0], was[1], was[2]
-        joined = np.concatenate([self._block, times]) if self._block else times
+            return _NO_BLOCKS, _NO_TIMES, _NO_TIMES
+        joined = np.concatenate([sorted(self._block), times]) if self._block else times
         whole = len(joined) // _BLOCK_EVENTS * _BLOCK_EVENTS
         blocks = joined[:whole].reshape(-1, _BLOCK_EVENTS)
-        if not (in_order and (blocks[0, 1:] >= blocks[0, :-1]).all()):
-            blocks = np.sort(blocks, axis=1)
+        blocks = blocks if in_order else np.sort(blocks, axis=1)
         self._block = joined[whole:].tolist()
         lower, upper = blocks[:, _BLOCK_EVENTS // 4], blocks[:, 3 * _BLOCK_EVENTS // 4]
         if not self._quartiles:
@@ -165,17 +167,13 @@ class Clock:
         spreads = np.concatenate([self._spreads, upper - lower])
         self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
         self._spreads = spreads[1 - _AGREEING_BLOCKS :].tolist()
-        if len(gaps := (np.abs(np.diff(quartiles)) >= _APART_S).nonzero()[0]):
+        if len(gaps := (np.abs(quartiles[1:] - quartiles[:-1]) >= _APART_S).nonzero()[0]):
             self._burst_limit = float(quartiles[gaps[-1] + 1]) + _APART_S
-
-        agreed = np.maximum.accumulate(np.maximum(_of_agreeing(quartiles, 0), self._agreed))
-        reach = np.maximum(_REACH * _of_agreeing(spreads, 1), LATENESS_S)
-        self._agreed, self._reach = float(agreed[-1]), float(reach[-1])
-        limit, newest = agreed + reach, blocks[:, -1].copy()
-        over = (newest > limit).nonzero()[0]
-        newest[over] = blocks[over].max(1, where=blocks[over] <= limit[over, None], initial=-np.inf)
-        table = np.hstack([was, [np.maximum(agreed, newest), limit, reach]])
-        return np.maximum.accumulate(table[0]), table[1], table[2]
+        agreed = np.maximum.accumulate(np.maximum(_two_lowest(quartiles)[0], self._agreed))
+        # A block with a jump in it has a wide spread, and one within a burst has none.
+        reaches = np.maximum(_REACH * _two_lowest(spreads)[1], LATENESS_S)
+        self._agreed, self._reach = float(agreed[-1]), float(reaches[-1])
+        return blocks, agreed, reaches
 
     def _begin(self, lower: float, upper: float) -> None:
         """The first block has no others to agree with, so it stands for them."""
@@ -252,7 +250,8 @@ _VALUES = (
 )
 
 
-def _of_agreeing(values: Floats, rank: int) -> Floats:
-    """The value of this rank, from the lowest, in each run of agreeing blocks."""
-    runs = np.lib.stride_tricks.sliding_window_view(values, _AGREEING_BLOCKS)
-    return np.sort(runs, axis=1)[:, rank]
+def _two_lowest(values: Floats) -> tuple[Floats, Floats]:
+    """The lowest and the second lowest value of each four in a row."""
+    low, high = np.minimum(values[:-1], values[1:]), np.maximum(values[:-1], values[1:])
+    second = np.minimum(np.maximum(low[:-2], low[2:]), np.minimum(high[:-2], high[2:]))
+    return np.minimum(low[:-2], low[2:]), second

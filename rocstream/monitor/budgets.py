@@ -11,6 +11,7 @@ from rocstream.snapshot import SeriesKey
 
 # With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins.
 _WINDOW_BYTES = 350 * 10**6
+_GATHERED_EVENTS = 3_000_000
 _FEWEST_BINS = 128
 _EVENTS_BETWEEN_CHECKS = 2000
 
@@ -25,6 +26,8 @@ class Budgets:
         self._limit_bytes = _WINDOW_BYTES * max(settings.max_bins / PANE_BINS, 1)
         self._budgets: dict[int, Budget] = {}
         self._checked_events = 0
+        self.history_room = 0
+        """How many events each history may gather before it counts them."""
 
     def of(self, key: SeriesKey) -> Budget:
         bins = self._bins(key.segment is not None)
@@ -45,6 +48,7 @@ class Budgets:
         shares: tuple[list[Series], list[Series]] = [], []
         for one in series:
             shares[one.key.segment is not None].append(one)
+        self.history_room = _GATHERED_EVENTS // max(sum(map(len, shares)), 1)
         sizes = [sum(one.size_bytes for one in share) for share in shares]
         of_segment = sizes[1] > sizes[0]
         fewest = max(_FEWEST_BINS, 2 * len(self._settings.thresholds))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +18,9 @@ from rocstream.monitor.contests import Contests
 from rocstream.monitor.model import Model
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.room import Place, Room
-from rocstream.monitor.routing import WHOLE, Layout, Segment
+from rocstream.monitor.routing import WHOLE, CountedEvents, Layout, Segment
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import pack, unpack
-from rocstream.scores.bins import Bins
 from rocstream.scores.multiclass import ClassReads
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot
 
@@ -30,16 +29,6 @@ _WAITING_EVENTS = 200_000
 _WAITING_PER_SERIES = 2000
 _MAX_WAITING_SCORES = 4_000_000
 _MAX_WAITING_BATCHES = 2000
-
-
-class CountedEvents(NamedTuple):
-    """Labelled events of one series that were counted elsewhere, and share a second."""
-
-    key: SeriesKey
-    time: float
-    """Of the newest of them."""
-    stamp: float
-    bins: Bins
 
 
 class Engine:

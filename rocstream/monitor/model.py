@@ -194,7 +194,7 @@ class Model:
                 for series, events in self._each_series(batch, segment, chosen):
                     series.touch(math.inf if times is None else float(times.min()))
                     if is_labelled and self._settings.history:
-                        series.history.add(events, times)
+                        series.history.add(events, times, self._budgets.history_room)
                     if self._alarms:
                         self._alarms.add(
                             series.key,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rocstream.batch import NO_NAME, Batch, Rows, by_name, within
+from rocstream.scores.bins import Bins
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
 
@@ -20,6 +21,16 @@ class Segment(NamedTuple):
 
 WHOLE = Segment(None, None)
 """All of a model's traffic."""
+
+
+class CountedEvents(NamedTuple):
+    """Labelled events of one series that were counted elsewhere, and share a second."""
+
+    key: SeriesKey
+    time: float
+    """Of the newest of them."""
+    stamp: float
+    bins: Bins
 
 
 @dataclass(frozen=True)

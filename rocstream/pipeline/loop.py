@@ -13,6 +13,9 @@ from rocstream.errors import UserError
 from rocstream.eventtime.streams import Standing, Timekeeper
 from rocstream.metrics import Sample
 from rocstream.monitor.engine import Engine
+from rocstream.monitor.reference import Reference
+from rocstream.monitor.routing import Layout
+from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import pack, unpack
 from rocstream.pipeline.rejections import RejectionLog
 from rocstream.pipeline.source import Delivery, Source
@@ -36,7 +39,12 @@ class Pipeline:
     """The commands, ``--reference`` and `Monitor` all drive this."""
 
     def __init__(
-        self, engine: Engine, sources: Sequence[Source] = (), joining: "Joining | None" = None
+        self,
+        settings: MonitorSettings,
+        layout: Layout,
+        reference: Reference | None = None,
+        sources: Sequence[Source] = (),
+        joining: "Joining | None" = None,
     ) -> None:
         self.sources, self.joining = sources, joining
         self.events = 0
@@ -44,7 +52,7 @@ class Pipeline:
         self.last_read_s = math.nan
         self.watchers: list[Callable[[Batch], None]] = []
         """Each is shown the dated and joined events as they go to the engine."""
-        self._engine = engine
+        self._engine = Engine(settings, layout, reference)
         self._timekeeper = Timekeeper()
         self._rejected, self._misdated = Counter[str](), Counter[str]()
         self._rejections = RejectionLog()

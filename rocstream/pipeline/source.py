@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rocstream.batch import Decoded, Names
 from rocstream.eventtime.streams import Arrival, Standing
 from rocstream.metrics import Sample
-from rocstream.monitor.engine import CountedEvents
+from rocstream.monitor.routing import CountedEvents
 
 
 class Delivery(NamedTuple):

@@ -167,7 +167,11 @@ class Evaluation:
         return ScoreHistogram.from_bytes(bytes(found[0].histogram))
 
     def reference(
-        self, *, start: Moment | None = None, end: Moment | None = None, max_series: int = MAX_SERIES
+        self,
+        *,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        max_series: int = MAX_SERIES,
     ) -> Reference:
         """Every series but the versions, over the periods that begin from `start` and before `end`.
 

@@ -83,7 +83,8 @@ class History:
         self._record = _EMPTY
         self._pieces: list[_Piece] = []
 
-    def add(self, events: Events, times: Floats | None) -> None:
+    def add(self, events: Events, times: Floats | None, room: int = 0) -> None:
+        """With `room` for more events than usual, that many are gathered."""
         if not events.size:
             return
         if times is not None:
@@ -95,7 +96,7 @@ class History:
         assert times is not None
         self._events, self._last = self._events + events.size, float(times[-1])
         self._pieces.append((events, times))
-        if sum(len(times) for _, times in self._pieces) >= self._resolution.gathered:
+        if sum(len(times) for _, times in self._pieces) >= max(self._resolution.gathered, room):
             self._change()
         elif len(self._pieces) == _GATHERED_PIECES:
             self._pieces = [_joined(self._pieces)]
@@ -135,6 +136,8 @@ class History:
         return Periods(self._record, tuple(self._pieces), self._resolution)
 
     def state(self) -> dict[str, bytes]:
+        if sum(len(times) for _, times in self._pieces) >= self._resolution.gathered:
+            self._change()
         self._pieces = [_joined(self._pieces)] if self._pieces else []
         pieces = [(tuple(events), times) for events, times in self._pieces]
         latest = self.timed, self._events, self._last, pieces
