@@ -21,10 +21,13 @@ predictions = pl.scan_parquet(sys.argv[1]).select("id", "segment", "score")
 labels = pl.scan_parquet(sys.argv[2])
 if "corrected" in sys.argv[2]:
     labels = labels.group_by("id").agg(pl.col("label").sort_by("timestamp").last())
-pairs = predictions.join(labels.select("id", "label"), on="id").collect()
+pairs = predictions.join(labels.select("id", "label"), on="id")
+pairs = pairs.select("segment", "score", "label").sort("score", descending=True).collect()
+order = scors.Order.DESCENDING
 for part in pairs, *pairs.partition_by("segment"):
     y_true, y_score = part["label"].cast(pl.UInt8).to_numpy(), part["score"].to_numpy()
-    print(scors.roc_auc(y_true, y_score), scors.average_precision(y_true, y_score))
+    for area in scors.roc_auc, scors.average_precision:
+        print(area(y_true, y_score, order=order))
 """
 
 

@@ -4,9 +4,10 @@ A label that came alone is addressed to every model, and one that came on a pred
 prediction's model. Other models borrow it only while no label is addressed to them.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rocstream.arrays import Bools, Ints, run_starts
 from rocstream.batch import UNKNOWN_LABEL
@@ -57,14 +58,14 @@ class Candidates(NamedTuple):
         """For each prediction, the label that completed it: its own, or the first one read."""
         if not self.contested:
             return self
-        ranked = np.lexsort((self.labels["order"], ~self.carried, self.places))
-        return self.take(ranked[run_starts(self.places[ranked])])
+        alone, rivals = self._ranked(~self.carried, self.labels["order"])
+        return self.take(np.append(alone, rivals[run_starts(self.places[rivals])]))
 
     def changes(self) -> Self:
         """Those that say something other than the one that was read before them."""
-        ranked = np.lexsort((self.labels["order"], self.places))
-        starts = run_starts(self.places[ranked]), run_starts(self.labels["label"][ranked])
-        return self.take(ranked[np.setdiff1d(starts[1], starts[0])])
+        _, rivals = self._ranked(self.labels["order"])
+        same_prediction, same_label = self._like_the_one_before(rivals)
+        return self.take(rivals[same_prediction & ~same_label])
 
     def standing(self) -> Self:
         """For each prediction, the latest label by its own time, or else the last one read.
@@ -73,12 +74,24 @@ class Candidates(NamedTuple):
         """
         if not self.contested:
             return self
-        labels = self.labels
-        ranked = np.lexsort((labels["order"], labels["time"], self.addressed, self.places))
-        places, values = self.places[ranked], labels["label"][ranked]
-        changes = np.union1d(run_starts(places), run_starts(values))
-        last_changes = np.append(run_starts(places[changes])[1:], len(changes)) - 1
-        return self.take(ranked[changes[last_changes]])
+        alone, rivals = self._ranked(self.addressed, self.labels["time"], self.labels["order"])
+        same_prediction, same_label = self._like_the_one_before(rivals)
+        latest_first = rivals[~(same_prediction & same_label)][::-1]
+        return self.take(np.append(alone, latest_first[run_starts(self.places[latest_first])]))
+
+    def _ranked(self, *keys: NDArray[Any]) -> tuple[Ints, Ints]:
+        """The rows that have no rival; and the others, by prediction and then by these keys."""
+        has_rival = np.bincount(self.places)[self.places] > 1
+        rivals = has_rival.nonzero()[0]
+        ranks = np.lexsort([key[rivals] for key in (*reversed(keys), self.places)])
+        return (~has_rival).nonzero()[0], rivals[ranks]
+
+    def _like_the_one_before(self, rows: Ints) -> Bools:
+        """For each of these rows: whether it has the same prediction, and the same label."""
+        columns = np.array([self.places[rows], self.labels["label"][rows]])
+        alike = np.zeros(columns.shape, bool)
+        alike[:, 1:] = columns[:, 1:] == columns[:, :-1]
+        return alike
 
     def without(self, others: "Candidates", predictions: int) -> Self:
         """Those that are not also the choice of `others`, among so many predictions."""

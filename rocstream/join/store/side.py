@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.arrays import Ints, Keys
+from rocstream.arrays import Ints, Keys, run_starts
 from rocstream.join.store.cache import Cache
 from rocstream.join.store.index import Index
 from rocstream.join.store.nearness import near_in_time, within
@@ -131,7 +131,8 @@ class Side:
             places, rows, found = matches
         else:
             # Ids recur, so each is looked up once, and its rows are then searched by their stamps.
-            matches = self._with_ids(np.unique(ids))
+            distinct = np.sort(ids)
+            matches = self._with_ids(distinct[run_starts(distinct)])
             assert matches is not None
             _, rows, found = matches
             places, chosen = near_in_time(records, found, wait_s)
