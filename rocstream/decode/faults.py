@@ -32,13 +32,14 @@ class Faults:
         faults = self._partial if kept else self.fatal
         rows = [row for row in errors if row not in self.fatal and row not in faults]
         ending = f"; the event still counts {kept}" if kept else self._advice(reason, rows)
-        messages: dict[ValueError, str] = {}
-        for row in rows:
-            if (error := errors[row]) not in messages:
-                messages[error] = f"field {name!r}: {error}{ending}"
-            absent = None if kept else self._absent(row, name, error, ending)
-            why = "missing_label" if isinstance(error, MissingLabelError) else reason
-            faults[row] = Rejection(row, why, absent or messages[error])
+        told = {
+            error: (_reason(error, reason), f"field {name!r}: {error}{ending}")
+            for error in {errors[row] for row in rows}
+        }
+        faults |= {row: Rejection(row, *told[errors[row]]) for row in rows}
+        for row in () if kept else rows[:_MOST_LISTINGS]:
+            if absent := self._absent(row, name, errors[row], ending):
+                faults[row] = faults[row]._replace(message=absent)
 
     def _advice(self, reason: Reason, rows: list[int]) -> str:
         """Where most events have a bad score or label, the options may be at fault."""
@@ -58,3 +59,7 @@ class Faults:
         if event is None or splits(fields.spelled(name))[0][0] in found:
             return None
         return absent_message(name, fields.names[name], found, ending)
+
+
+def _reason(error: ValueError, otherwise: Reason) -> Reason:
+    return "missing_label" if isinstance(error, MissingLabelError) else otherwise

@@ -67,17 +67,17 @@ class _Structs(ListColumn):
         super().__init__(values)
         self._layout = layout
         self._children: dict[str, ListColumn | None] = {}
-        self._other_rows: list[int] = []
+        self.other_rows: list[int] = []
         try:
             self._members = _flattened(values)
         except TypeError:
             kind, blank = layout.type, layout.blank
-            self._other_rows = [row for row, value in enumerate(values) if type(value) is not kind]
+            self.other_rows = [row for row, value in enumerate(values) if type(value) is not kind]
             structs = values.copy()
-            for row in self._other_rows:
+            for row in self.other_rows:
                 structs[row] = blank
             self._members = _flattened(structs)
-            self._others = ListColumn([values[row] for row in self._other_rows])
+            self._others = ListColumn([values[row] for row in self.other_rows])
 
     def with_values(self, values: list[Any]) -> "_Structs":
         return _Structs(values, self._layout)
@@ -93,8 +93,8 @@ class _Structs(ListColumn):
     def _child(self, key: str) -> ListColumn | None:
         places, nested = self._layout.places, self._layout.nested
         values = self._members[places[key] :: len(places)]
-        if self._other_rows and (others := self._others.child(key)):
-            for row, value in zip(self._other_rows, others.values, strict=True):
+        if self.other_rows and (others := self._others.child(key)):
+            for row, value in zip(self.other_rows, others.values, strict=True):
                 values[row] = value
         column = self.unless_empty(values)
         return _Structs(values, nested[key]) if column and key in nested else column
@@ -199,9 +199,10 @@ class ObjectSplitter:
         """The rows that hold what a model was asked, and nothing of its answer."""
         if self._response_key is None or self._response_key in _REQUEST_KEYS:
             return []
-        answers = (node.child(self._response_key) or ListColumn([None] * len(node))).values
-        if all(answers):
+        column = node.child(self._response_key)
+        if isinstance(column, _Structs) and not column.other_rows:
             return []
+        answers = [None] * len(node) if column is None else column.values
         unanswered = [row for row, answer in enumerate(answers) if answer is None]
         return [row for row in unanswered if _is_request(message(row))]
 
