@@ -95,7 +95,7 @@ def strike_repeated_scores(
     return Repeats(repeated, altered)
 
 
-class Sorted(NamedTuple):
+class Verdicts(NamedTuple):
     repeated: Bools
     """Which labels agree with the one that stands at their time."""
     conflicting: Bools
@@ -104,7 +104,7 @@ class Sorted(NamedTuple):
     """A repeat is kept too: by its later time it outranks a correction that is delivered late."""
 
 
-def sort_out_labels(labels: Records, original: Bools, known: Records, wait_s: float) -> Sorted:
+def sort_out_labels(labels: Records, original: Bools, known: Records, wait_s: float) -> Verdicts:
     """Judge labels, given the remembered rows that are near any of them.
 
     Those marked `original` came on a new prediction, and so are new themselves.
@@ -116,7 +116,7 @@ def sort_out_labels(labels: Records, original: Bools, known: Records, wait_s: fl
         return ids ^ scramble(records["addressee"].astype(np.uint64))
 
     if not len(places := _sharing_a_key(keys(labels), keys(known))):
-        return Sorted(repeated, conflicting, ~dropped)
+        return Verdicts(repeated, conflicting, ~dropped)
     rows = chain([known, labels.take(places)])
     kept = _Kept(wait_s)
     columns = keys(rows).tolist(), *(rows[name].tolist() for name in ("stamp", "time", "label"))
@@ -135,7 +135,7 @@ def sort_out_labels(labels: Records, original: Bools, known: Records, wait_s: fl
                 dropped[at[place]] = True
                 continue
         kept.add(key, (stamp, time, place, label))
-    return Sorted(repeated, conflicting, ~dropped)
+    return Verdicts(repeated, conflicting, ~dropped)
 
 
 def _standing_at(time: float, labels: list[_Row]) -> _Row:

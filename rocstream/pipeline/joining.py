@@ -32,7 +32,8 @@ class Withholding(NamedTuple):
     kinds: frozenset[Kind]
 
 
-Outcome = Batch | FeedTrouble | Withholding
+JoinOutput = Batch | FeedTrouble | Withholding
+Outcome = JoinOutput
 
 
 class JoinSettings(NamedTuple):
@@ -85,7 +86,7 @@ class Joining:
             _in_role(joined.withdrawn, Role.WITHDRAWAL),
         ]
 
-    def advance(self, passed: float) -> Iterator[Outcome]:
+    def advance(self, passed: float) -> Iterator[JoinOutput]:
         """Every active source has passed this event time. Read it to the end."""
         now, held = time.monotonic(), self._held
         if passed > self._passed:
@@ -96,7 +97,7 @@ class Joining:
         # Events that come in real time have waited that long already.
         return self._expire(min(self._passed, self._passed_before_hold + self._hold_s))
 
-    def finish(self) -> Iterator[Outcome]:
+    def finish(self) -> Iterator[JoinOutput]:
         """The input has ended. A prediction whose deadline is still ahead stays pending."""
         if not self._labels_may_come:
             yield from self._expire(self._passed)
@@ -121,7 +122,7 @@ class Joining:
             return None
         return "prediction" if stats.labels else "label"
 
-    def _expire(self, passed: float) -> Iterator[Outcome]:
+    def _expire(self, passed: float) -> Iterator[JoinOutput]:
         if passed <= self._expired:
             return
         self._expired = passed

@@ -6,7 +6,7 @@ import numpy as np
 
 from rocstream.arrays import Floats, Ints
 from rocstream.join.feed.delays import longest_s, quantiles
-from rocstream.join.feed.ledger import MINUTE_S, sum_runs
+from rocstream.join.feed.minutes import MINUTE_S, sum_runs
 
 _DECILES = np.arange(1, 10) / 10
 _EXTREMES = np.array([0.01, 0.99])

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from rocstream.join.feed.demand import Demand
-from rocstream.join.feed.ledger import DAY
+from rocstream.join.feed.minutes import DAY
 
 _SHORTEST_LIMIT = 10
 # So many labels fail to come by chance about twice in a billion pauses.

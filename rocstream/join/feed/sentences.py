@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from rocstream.eventtime.times import iso_time
-from rocstream.join.feed.ledger import MINUTE_S
+from rocstream.join.feed.minutes import MINUTE_S
 from rocstream.join.feed.pulse import Stop
 
 STOPPED, UNMATCHED = "labels_stopped", "labels_unmatched"

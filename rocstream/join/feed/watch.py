@@ -14,11 +14,11 @@ from rocstream.join.feed import sentences
 from rocstream.join.feed.delays import BUCKET_BITS, Delays, buckets
 from rocstream.join.feed.demand import Demand
 from rocstream.join.feed.late import LateLabels
-from rocstream.join.feed.ledger import DAY, MINUTE_S, Entries, Ledger, sum_runs
+from rocstream.join.feed.minutes import DAY, MINUTE_S, Entries, MinuteCounts, sum_runs
 from rocstream.join.feed.pulse import Pulse, Resumption, Stop
 from rocstream.join.store.side import WAITING, Side
 
-# A code in the ledger is one of these, then for a pair its label, and then its delay's bucket.
+# A code that is counted is one of these, then for a pair its label, and then its delay's bucket.
 _KIND_SHIFT = 24
 _PREDICTION, _LABEL, _PAIR, _CORRECTION = range(4)
 _PAIRS_PER_BEAT = 1, 32, 1024, 32_768
@@ -54,7 +54,7 @@ class LabelFeed:
         self._wait_s = wait_s
         self.delays = Delays(**saved.get("delays", {}))
         self.late = LateLabels(wait_s, saved.get("late", {}))
-        self._ledger = Ledger(*saved.get("ledger", ()))
+        self._counts = MinuteCounts(*saved.get("counts", ()))
         self._demand = Demand(**saved.get("demand", {}))
         self._course = _Course(**saved.get("course", {}))
         self._pulses = [Pulse(*pulse) for pulse in saved.get("pulses", ())]
@@ -64,7 +64,7 @@ class LabelFeed:
         return {
             "delays": vars(self.delays),
             "late": self.late.state(),
-            "ledger": self._ledger.state(),
+            "counts": self._counts.state(),
             "demand": vars(self._demand),
             "course": vars(self._course),
             "pulses": [astuple(pulse) for pulse in self._pulses],
@@ -72,16 +72,16 @@ class LabelFeed:
         }
 
     def note_predictions(self, stamps: Floats) -> None:
-        self._ledger.note(stamps, _PREDICTION << _KIND_SHIFT)
+        self._counts.note(stamps, _PREDICTION << _KIND_SHIFT)
 
     def note_labels(self, stamps: Floats) -> None:
-        self._ledger.note(stamps, _LABEL << _KIND_SHIFT)
+        self._counts.note(stamps, _LABEL << _KIND_SHIFT)
 
     def note_pairs(self, predicted: Floats, labelled: Floats, labels: Ints, first: bool) -> None:
         """From the stamps of predictions, and of their first labels or of corrections."""
         codes = (labels.astype(np.int64) - UNKNOWN_LABEL) << BUCKET_BITS
         codes |= buckets(labelled - predicted) | (_PAIR if first else _CORRECTION) << _KIND_SHIFT
-        self._ledger.note(np.maximum(predicted, labelled), codes)
+        self._counts.note(np.maximum(predicted, labelled), codes)
 
     @property
     def reviewed_s(self) -> float:
@@ -90,12 +90,12 @@ class LabelFeed:
     def next_review_s(self, watermark_s: float) -> float:
         course = self._course
         if course.first_event is None:
-            if not (first := self._ledger.first_minute) * MINUTE_S + MINUTE_S <= watermark_s:
+            if not (first := self._counts.first_minute) * MINUTE_S + MINUTE_S <= watermark_s:
                 return math.inf
             course.first_event = course.last_event = course.passed = course.reviewed = int(first)
             course.next_review = course.first_event + 1
         # There is nothing to review until there has been an event.
-        news = course.passed if course.last_event >= course.reviewed else self._ledger.first_minute
+        news = course.passed if course.last_event >= course.reviewed else self._counts.first_minute
         return max(course.next_review, news + 1, course.passed + 1) * MINUTE_S
 
     def advance(self, time_s: float, labels: Side) -> Iterator[FeedTrouble]:
@@ -113,7 +113,7 @@ class LabelFeed:
             yield from self._review(labels, waited=self._wait_s == math.inf)
 
     def _pass(self, minute: int) -> Iterator[FeedTrouble]:
-        course, entries = self._course, self._ledger.take_before(minute)
+        course, entries = self._course, self._counts.take_before(minute)
         span, course.passed = range(course.passed, minute), minute
         entries = entries._replace(minutes=np.maximum(entries.minutes, span.start))
         predictions, labels, pairs, corrections = (

@@ -28,12 +28,12 @@ class Entries(NamedTuple):
         return Entries(*(column[wanted] for column in self))
 
 
-class Ledger:
+class MinuteCounts:
     """How many times each code was noted in each minute that has not been taken out.
 
-    >>> ledger = Ledger()
-    >>> ledger.note(np.array([10.0, 20.0, 70.0, np.nan]), 5)
-    >>> ledger.take_before(1)
+    >>> counts = MinuteCounts()
+    >>> counts.note(np.array([10.0, 20.0, 70.0, np.nan]), 5)
+    >>> counts.take_before(1)
     Entries(minutes=array([0]), codes=array([5]), counts=array([2]))
     """
 
