@@ -1,7 +1,7 @@
 """Frozen results. One thread makes a snapshot, and any number may read it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -92,8 +92,13 @@ class ComparisonResult:
     model: str
     champion: str
     windows: Mapping[str, Comparison]
-    overall: Comparison | None = None
-    """Over all the time for which both have served, so that its verdict may be watched."""
+    judge: Callable[[], Comparison] = field(compare=False, repr=False)
+    """Works out `overall`, which can take a pass over both histories. Any thread may call it."""
+
+    @cached_property
+    def overall(self) -> Comparison:
+        """Over all the time for which both have served, so that its verdict may be watched."""
+        return self.judge()
 
 
 class RecentRejection(NamedTuple):

@@ -65,13 +65,17 @@ class Stream:
         self._heard_at = time.monotonic()
         self._settled_s = 0.0
 
-    def date(self, batch: Batch, arrival: Arrival) -> Batch:
-        """Give each event a time and a stamp. Only a file with no times at all gets neither."""
+    def date(self, batch: Batch, arrival: Arrival, for_join: bool = False) -> Batch:
+        """Give each event a time and a stamp. Only a file with no times at all gets neither.
+
+        A label names no model, and its stamp must stay near its prediction's. So `for_join` there
+        is a clock for each of the two sides, and none for each model.
+        """
         times = self._times(batch, arrival)
         if times is None:
             return batch
         self._heard_at, self._settled_s = time.monotonic(), 0.0
-        parts = [*by_name(batch.model)]
+        parts = [*by_name(_sides(batch) if for_join else batch.model)]
         if len(parts) == 1:
             stamps = self._stamp(parts[0][0], times)
         else:
@@ -157,10 +161,16 @@ class Stream:
         return stream
 
 
+def _sides(batch: Batch) -> Names:
+    only_label = np.isnan(batch.scores).all(axis=0)
+    return Names(only_label.astype(np.int32), ("predictions", "labels"))
+
+
 class Timekeeper:
     """Keeps every stream of a pipeline, by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_join: bool = False) -> None:
+        self._for_join = for_join
         self._streams: dict[str, Stream] = {}
         # The foremost time of any stream at moments of the last `FRESH_S`, and just before.
         self._foremost = deque([(-math.inf, -math.inf)])
@@ -192,12 +202,17 @@ class Timekeeper:
             if name not in self._streams:
                 self._streams[name] = Stream()
         if len(parts) == 1:
-            return self._streams[parts[0][0]].date(batch, arrival)
+            return self._streams[parts[0][0]].date(batch, arrival, self._for_join)
         times, stamps = np.empty((2, len(batch)))
-        bare = Batch(batch.scores[:0], batch.label, batch.time, model=batch.model)
+        bare = Batch(
+            batch.scores if self._for_join else batch.scores[:0],
+            batch.label,
+            batch.time,
+            model=batch.model,
+        )
         for name, rows in parts:
             arrived = Recorded(arrival.times[rows]) if isinstance(arrival, Recorded) else arrival
-            dated = self._streams[name].date(bare.take(rows), arrived)
+            dated = self._streams[name].date(bare.take(rows), arrived, self._for_join)
             times[rows], stamps[rows] = dated.time, dated.stamp
         return replace(batch, time=times, stamp=stamps)
 

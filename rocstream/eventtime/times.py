@@ -112,7 +112,7 @@ def times_s(times: ArrayLike | datetime, size: int) -> Floats:
 def future_message(seconds: float, max_future_s: float) -> str:
     return (
         f"time {iso_time(seconds)} is over {max_future_s:g} s ahead of this machine's clock; "
-        "a time with no zone is read as UTC"
+        "a time with no zone is read as UTC, unless --time-zone names another"
     )
 
 

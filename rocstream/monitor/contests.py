@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -100,10 +102,13 @@ class Contests:
             for window in self._settings.windows
         }
         # A window that slides makes new tests for ever, so no verdict can rest on one.
-        overall = windows.get(WHOLE_STREAM.name) or (
-            pair.compare(WHOLE_STREAM, now) if pair else _while_both_served(model, champion)
-        )
-        return ComparisonResult(model.key.model, champion.key.model, windows, overall)
+        if pair and WHOLE_STREAM.name not in windows:
+            windows[WHOLE_STREAM.name] = pair.compare(WHOLE_STREAM, now)
+        judge = partial(_while_both_served, model, champion)
+        if WHOLE_STREAM.name in windows:
+            judge = partial(getitem, windows, WHOLE_STREAM.name)
+        shown = {window.name: windows[window.name] for window in self._settings.windows}
+        return ComparisonResult(model.key.model, champion.key.model, shown, judge)
 
     def state(self) -> dict[str, Any]:
         return {json.dumps(names): pair.state() for names, pair in self._pairs.items()}

@@ -53,7 +53,7 @@ class Pipeline:
         self.watchers: list[Callable[[Batch], None]] = []
         """Each is shown the dated and joined events as they go to the engine."""
         self._engine = Engine(settings, layout, reference)
-        self._timekeeper = Timekeeper()
+        self._timekeeper = Timekeeper(for_join=joining is not None)
         self._rejected, self._misdated = Counter[str](), Counter[str]()
         self._rejections = RejectionLog()
         self._acceptances: list[Acceptance] = []

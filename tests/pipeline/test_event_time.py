@@ -184,3 +184,23 @@ class TestChangedSettings:
             found = self.after(tmp_path, path, "--reference", reference)
             assert found.value("drift_warming_up", kind="roc_auc") == 0
             assert found.value("drift", kind="roc_auc") == alarm
+
+
+def test_a_model_that_lags_by_more_than_the_wait_keeps_its_pairs(tmp_path):
+    events = stream(8000)
+    rows = apart(events.assign(model=np.where(events.id % 2, "a", "b")))
+    rows.loc[rows.id % 2 == 0, "timestamp"] -= 2 * DAY
+    found = served(tmp_path / "run", "http", [rows], ["--id=id", "--label-wait=30s", "--window=1h"])
+    assert found.value("roc_auc", model="b") == auc_of(events[::2], tolerance=1e-4)
+    assert found.value("join_matched_total") == 8000
+
+
+def test_labels_that_follow_all_their_predictions_in_one_post_are_in_order(tmp_path):
+    events = stream(20_000, degraded=(0.6, 1))
+    rows = apart(events).sort_values("label", key=pd.notna, kind="stable")
+
+    def alarming(metrics):
+        return metrics.value("drift", kind="roc_auc") == 1
+
+    found = served(tmp_path / "run", "http", [rows], ["--id=id"], alarming)
+    assert alarming(found) and not sum(found.values_of("misdated_events_total"))
