@@ -23,7 +23,7 @@ from rocstream.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from rocstream.join import JoinStats
-    from rocstream.pipeline.joining import Joining, Outcome
+    from rocstream.pipeline.joining import Joining, JoinOutput
 
 
 class Acceptance(NamedTuple):
@@ -114,16 +114,16 @@ class Pipeline:
                 watcher(batch)
             self._engine.add(self._timekeeper.for_windows(batch))
 
-    def _pass_on(self, outcome: "Outcome") -> None:
+    def _pass_on(self, output: "JoinOutput") -> None:
         """Drift is first brought up to the moment of any news, so that batches do not matter."""
-        if isinstance(outcome, Batch):
-            self._add(outcome)
-        elif isinstance(outcome, FeedTrouble):
-            self._catch_up_to(outcome.end_time or outcome.alarm_time)
-            self._engine.note_feed(outcome)
+        if isinstance(output, Batch):
+            self._add(output)
+        elif isinstance(output, FeedTrouble):
+            self._catch_up_to(output.end_time or output.alarm_time)
+            self._engine.note_feed(output)
         else:
-            self._catch_up_to(outcome.time_s)
-            self._engine.withhold(outcome.kinds)
+            self._catch_up_to(output.time_s)
+            self._engine.withhold(output.kinds)
 
     def _catch_up_to(self, time_s: float | None) -> None:
         if time_s is not None and not self._timekeeper.undated:
@@ -136,8 +136,8 @@ class Pipeline:
             standings = [standing for source in self.sources for standing in source.standings()]
         watermark = self._timekeeper.watermark(standings, finished)
         if self.joining:
-            for outcome in self.joining.advance(watermark):
-                self._pass_on(outcome)
+            for output in self.joining.advance(watermark):
+                self._pass_on(output)
             self._engine.withhold(self.joining.withheld)
         if not self._timekeeper.undated:
             self._engine.advance(watermark)
@@ -154,8 +154,8 @@ class Pipeline:
             raise UserError(f"no {side} is usable; {cause}")
         self.advance(finished=True)
         if self.joining:
-            for outcome in self.joining.finish():
-                self._pass_on(outcome)
+            for output in self.joining.finish():
+                self._pass_on(output)
             if self.joining.has_no_deadlines and not keep_waiting:
                 # What is left is dated as it was, behind all that has passed.
                 self._engine.rewind()
