@@ -47,9 +47,14 @@ def assert_measures(metrics, events, window="all", **labels):
 
 
 def assert_comes_to(service, expected, timeout_s=40):
-    """Drift tests take their last step a few seconds after the events end."""
+    """The results of another service, or those given.
+
+    Drift tests take their last step a few seconds after the events end.
+    """
+    other = expected
 
     def differences():
+        expected = other.metrics().results() if isinstance(other, Service) else other
         found = service.metrics().results()
         return [
             (key, found.get(key), expected.get(key))

@@ -27,6 +27,8 @@ def test_a_skewed_backlog_and_a_burst_give_what_the_events_in_order_give(tmp_pat
     events, options = story(60_000), [*OPTIONS, "--window", "3000"]
     expected, changes = in_order(tmp_path, events, *options)
     assert any("Ranking got worse" in change for change in changes)
+    (tmp_path / "first").mkdir()
+    before_burst, _ = in_order(tmp_path / "first", events[:28_000], *options)
     topic = broker.create_topic(4)
     # The newest events lie in a short partition, which is fetched whole at once. One stays empty.
     broker.produce(topic, events[25_000:28_000], 0)
@@ -36,7 +38,8 @@ def test_a_skewed_backlog_and_a_burst_give_what_the_events_in_order_give(tmp_pat
     with serving(tmp_path, broker, topic, *options) as service:
         assert_measures(service.metrics_after(28_000), events[25_000:28_000], window="3000")
         service.wait_for("/readyz")
-        time.sleep(7)  # every partition goes idle
+        # Drift tests reach the newest events once the partitions that are behind have gone idle.
+        assert_comes_to(service, before_burst)
         # The odd events come later, and to a partition that did not exist.
         broker.add_partitions(topic, 5)
         broker.produce(topic, events[28_000:48_000:2], 1)
@@ -62,7 +65,8 @@ def killed_at_random(start, feeds, seed):
             feed()
             if turn % 2:
                 service.metrics_when(lambda m: m.value("checkpoint_timestamp_seconds") > saved)  # noqa: B023
-            time.sleep(rng.uniform(0, 0.8))
+            for _ in range(rng.randrange(30)):
+                service.metrics()
         logs.append(service.log)
     return logs
 
