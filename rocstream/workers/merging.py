@@ -11,7 +11,7 @@ from rocstream.batch import NO_NAME, Decoded, Rejection
 from rocstream.errors import UserError
 from rocstream.eventtime.streams import Standing
 from rocstream.metrics import Sample
-from rocstream.monitor.engine import CountedEvents
+from rocstream.monitor.routing import CountedEvents
 from rocstream.packing import FormatError, NewerFormatError
 from rocstream.pipeline.source import Delivery, Source
 from rocstream.scores.bins import merge

@@ -35,8 +35,8 @@ _ZSTD = pa.Codec("zstd", 1)
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 Time = Annotated[float, msgspec.Meta(ge=-_LAST_S, le=_LAST_S)]
-Reading = Annotated[float, msgspec.Meta(le=_LAST_S)]
-"""Of a clock, which starts at minus infinity."""
+ClockReading = Annotated[float, msgspec.Meta(le=_LAST_S)]
+"""A clock starts at minus infinity."""
 
 
 class Coverage(NamedTuple):
@@ -46,7 +46,7 @@ class Coverage(NamedTuple):
     partition: Count
     start: Count
     end: Count
-    passed: Reading
+    passed: ClockReading
     """The event time before which the partition is then complete."""
     idle: bool = False
     """Whether it had nothing more to read."""

@@ -22,8 +22,8 @@ from rocstream.workers.transactions import Transactions
 
 _POLL_S = 0.05
 _PUBLISH_S = 0.25
-# A survey is asked for this long before a report, which covers only what a survey has seen.
-_SURVEY_AHEAD_S = 0.15
+# A report covers only what a survey has seen. A busy worker asks for one ahead, and does not wait.
+_SURVEY_WAIT_S = 0.15
 _FRESH_S = 3.0
 _FINISH_S = 3.0
 
@@ -56,6 +56,8 @@ class Worker:
         if self._settle(_POLL_S if overdue else 0):
             if not self._transactions.ready and share.surveyor.latest.up:
                 self._transactions.connect(share.surveyor.admin)
+            if overdue:
+                share.survey_what_was_read(_SURVEY_WAIT_S)
             if self._transactions.ready:
                 share.steer()
             if overdue:
@@ -65,7 +67,7 @@ class Worker:
             return
         with no_collections():
             any_read = self._events.read(share, _POLL_S)
-        if any_read and time.monotonic() >= self._report_at - _SURVEY_AHEAD_S:
+        if any_read and share.full and time.monotonic() >= self._report_at - _SURVEY_WAIT_S:
             share.surveyor.hurry()
 
     def finish(self) -> None:
@@ -183,9 +185,3 @@ class Worker:
 
     def close(self) -> None:
         self._share.close()
-
-
-def reduce(settings):  # type: ignore[no-untyped-def]
-    from rocstream.commands import reduce as command
-
-    command.reduce(settings)

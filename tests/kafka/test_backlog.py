@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -96,6 +97,31 @@ def test_a_log_that_was_cut_back_is_read_on_from_its_new_end(broker, caplog):
         broker.produce(topic, events[100:])
         second.read(100)
     assert second.times == [event["timestamp"] for event in events[100:]]
+
+
+def test_a_second_process_parses_to_the_same_events(broker, monkeypatch):
+    """It leaves to its parent the first negative label, and any record that needs its headers."""
+    monkeypatch.setattr("rocstream.sources.kafka.records._PROCESS_RECORDS", -1)
+    monkeypatch.setattr("rocstream.sources.kafka.records._BATCH_EVENTS", 500)
+    monkeypatch.setattr("rocstream.sources.kafka.records._RETRY_S", 0)
+    events, topic = story(9000), broker.create_topic(2)
+    values = [event | {"label": ["ok", "fraud"][event["label"]]} for event in events]
+    settings = Settings(kafka=broker.address, topic=(topic,), pos_label="fraud")
+    with closing(Recorder(settings)) as recorder:
+        reader = recorder.source._events
+        eventually(lambda: recorder.read(0) and reader._process and reader._process.started)
+        submit = reader._process.submit = Mock(wraps=reader._process.submit)
+        broker.produce(topic, values[:6000])
+        broker.produce(topic, [{"inputs": []}] * 600, headers={"ce_type": "inference.request"})
+        broker.produce(topic, [None, b"?", values[0] | {"label": "other"}, *values[6000:]])
+        recorder.read(9002)
+        assert submit.call_count > 3
+        assert recorder.pipeline.snapshot().rejected == {"malformed": 1, "bad_label": 1}
+        assert sorted(recorder.times) == [event["timestamp"] for event in events]
+        reader._process._process.kill()
+        broker.produce(topic, values)
+        with pytest.raises(OSError, match="parsing Kafka's records has died"):
+            recorder.read(18_002)
 
 
 def test_a_topic_id_that_goes_from_zero_to_real_is_the_same_topic(broker):

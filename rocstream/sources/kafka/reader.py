@@ -18,6 +18,8 @@ from rocstream.sources.kafka.clients import Clients, finish_soon
 from rocstream.sources.kafka.partition import Epoch, Fetched, Partition, epoch_of, offset_of
 from rocstream.sources.kafka.survey import Surveyor, better_id, was_remade
 
+_GATHER_S, _QUIET_WAIT_S = 0.4, 0.25
+
 _OUT_OF_RANGE = (
     KafkaError._AUTO_OFFSET_RESET,
     KafkaError._LOG_TRUNCATION,
@@ -55,6 +57,9 @@ class PartitionReader:
         self.lost = Counter[str]()
         self.refusal: str | None = None
         """Why the broker will not let it read, if it has said so since the last record."""
+        self.full = False
+        """Whether the last batch had as many records as were asked for."""
+        self._flowing = False
         self.surveyor = Surveyor(clients, topics)
         self.survey = self.surveyor.latest
 
@@ -80,6 +85,11 @@ class PartitionReader:
             elif topic and partition.number in topic.ranges:
                 partition.absent = False
                 partition.sight(survey.asked_at, *topic.ranges[partition.number])
+
+    def survey_what_was_read(self, timeout_s: float) -> None:
+        """Records are handed over once a survey has seen them. With time to spare, wait for it."""
+        if any(partition.offset > partition.end for partition in self.partitions.values()):
+            self.surveyor.hurry(0 if self.full else timeout_s)
 
     def seen(self, partition: Partition) -> bool:
         """Whether its leader answered the last survey."""
@@ -109,8 +119,10 @@ class PartitionReader:
         return True
 
     def consume(self, most: int, timeout_s: float) -> list[Fetched]:
-        """The next records of each partition."""
-        if not (messages := self.consumer.consume(most, timeout_s)):
+        """The next records of each partition. With nothing to catch up on, it waits longer."""
+        messages = self._messages(most, timeout_s)
+        self.full, self._flowing = len(messages) >= most, len(messages) > 1
+        if not messages:
             return []
         notices = []
         if any(map(Message.error, messages)):
@@ -127,6 +139,16 @@ class PartitionReader:
             for partition, offset in next_offsets.items()
             if not partition.unchecked or self._is_same_log(partition, records.get(partition, []))
         ]
+
+    def _messages(self, most: int, timeout_s: float) -> list[Message]:
+        """Each batch has a fixed cost, so a light flow is gathered. A lone record comes at once."""
+        fetching = any(partition.fetching for partition in self.partitions.values())
+        if self.full or not (fetching and timeout_s):
+            return self.consumer.consume(most, timeout_s)
+        if self._flowing:
+            return self.consumer.consume(most, _GATHER_S)
+        first = self.consumer.consume(1, _QUIET_WAIT_S)
+        return first and first + self.consumer.consume(most, 0)
 
     def _is_same_log(self, partition: Partition, records: list[Message]) -> bool:
         """Whether the first records surely follow the ones read. If not, they are fetched again.

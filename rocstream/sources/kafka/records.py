@@ -1,5 +1,6 @@
 """From Kafka records to events, which wait in their partitions."""
 
+import os
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
@@ -14,16 +15,22 @@ from confluent_kafka import Message
 
 from rocstream.arrays import Floats, Ints
 from rocstream.batch import Decoded, Rejection
+from rocstream.decode.envelopes import HEADER, KEY
 from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
 from rocstream.eventtime.times import future_message
+from rocstream.sources.kafka.parsing import ParsingProcess
 from rocstream.sources.kafka.partition import Fault, Fetched, offset_of
 from rocstream.sources.kafka.reader import PartitionReader
 from rocstream.sources.kafka.settings import KafkaSettings
 
 _BATCH_EVENTS = 20_000
 _FIRST_BATCH_RECORDS = 1000
+_BATCH_BYTES = 32 << 20
 _RETRY_S = 1.0
+# Fewer records are parsed in less time than a process takes to start.
+_PROCESS_RECORDS = 400_000
+_PROCESS_IDLE_S = 30.0
 _NEEDS_REGISTRY = "the value begins as Avro or Protobuf does; name the --schema-registry"
 
 
@@ -53,11 +60,16 @@ class EventReader:
         self._waiting = deque[TopicRecords]()
         self._batch_records = _FIRST_BATCH_RECORDS
         self._retry_at = 0.0
+        self._process: ParsingProcess | None = None
+        self._sent: list[TopicRecords] = []
+        self._needed_at = 0.0
+        names = {name for of_topic in fields.values() for name in of_topic.names}
+        in_value = not any(name.startswith((KEY, HEADER)) for name in names)
+        self._plain_json = in_value and not settings.registry_url and (os.cpu_count() or 1) > 1
         self._registry = None
         if settings.registry_url:
             from rocstream.sources.kafka.registry import Registry
 
-            names = {name for of_topic in fields.values() for name in of_topic.names}
             self._registry = Registry(settings.registry_url, settings.registry_options, names)
 
     def read(self, reader: PartitionReader, timeout_s: float) -> bool:
@@ -67,7 +79,9 @@ class EventReader:
             return False
         if not self._waiting:
             self._waiting += self._consume(reader, timeout_s)
-        any_read = any(fetch.values for fetch in self._waiting)
+        any_read = bool(self._sent) or any(fetch.values for fetch in self._waiting)
+        if self._process:
+            self._take_turn(self._process)
         try:
             while self._waiting:
                 self._hold(self._waiting[0], *self._decode(self._waiting[0]))
@@ -78,6 +92,38 @@ class EventReader:
             return False
         self.problem = None
         return any_read
+
+    def expect(self, records: int) -> None:
+        """So many wait on the broker. For many, a second process parses until well after them."""
+        if records > _PROCESS_RECORDS and self._plain_json:
+            self._process = self._process or ParsingProcess(self._fields)
+            self._needed_at = time.monotonic()
+        elif not self._sent and time.monotonic() > self._needed_at + _PROCESS_IDLE_S:
+            self.close()
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
+
+    def _take_turn(self, process: ParsingProcess) -> None:
+        """Take what the process has parsed, and give it what is waiting if that is much."""
+        sent, self._sent = self._sent, []
+        results = process.results() if sent else []
+        if results is None or any(
+            fetch.records[row].headers()
+            for fetch, parsed in zip(sent, results, strict=True)
+            for row in parsed.asked
+        ):
+            self._waiting.extendleft(reversed(sent))
+            self._retry_at = time.monotonic() + _RETRY_S
+            return
+        full = 2 * sum(len(fetch.values) for fetch in self._waiting) > self._batch_records
+        if full and process.started and time.monotonic() >= self._retry_at:
+            self._sent, self._waiting = [*self._waiting], deque()
+            process.submit([(fetch.topic, fetch.values) for fetch in self._sent])
+        for fetch, parsed in zip(sent, results, strict=True):
+            self._hold(fetch, parsed.decoded, parsed.origins)
 
     def _consume(self, reader: PartitionReader, timeout_s: float) -> list[TopicRecords]:
         by_topic = defaultdict(list)
@@ -102,9 +148,9 @@ class EventReader:
         """`origins` has the record of each event, unless each record is one event."""
         records = fetch.records
         if records:
-            # Records that hold many events are taken fewer at a time.
-            share = len(records) / max(decoded.read, len(records))
-            self._batch_records = max(int(_BATCH_EVENTS * share), 1)
+            # Records that are long, or hold many events, are taken fewer at a time.
+            events, size = max(decoded.read / len(records), 1), max(map(len, fetch.values[:20]))
+            self._batch_records = int(min(_BATCH_EVENTS / events, _BATCH_BYTES / (size + 1))) + 1
         origins = np.arange(decoded.read) if origins is None else origins
         (batch, _, rejections), arrivals = self._with_arrivals(fetch, decoded, origins)
         assert batch.row is not None

@@ -19,6 +19,7 @@ from rocstream.sources.kafka.settings import KafkaSettings
 from rocstream.sources.kafka.topics import WholeTopics
 
 _BACKLOG_RECORDS = 50_000
+_SURVEY_WAIT_S = 0.25
 
 
 class EventSource(Source):
@@ -48,8 +49,13 @@ class EventSource(Source):
             read = self._events.read(reader, timeout_s)
         if self._events.problem:
             return None
+        if read:
+            reader.survey_what_was_read(_SURVEY_WAIT_S)
+            reader.steer()
         lagging = reader.lagging()
-        self.behind = sum(it.end - it.offset for it in lagging) > _BACKLOG_RECORDS
+        unread = sum(partition.end - partition.offset for partition in lagging)
+        self.behind = unread > _BACKLOG_RECORDS
+        self._events.expect(unread)
         until_s = min((partition.reached for partition in lagging), default=math.inf)
         chunks: list[tuple[str, Chunk]] = []
         faults = []
@@ -58,8 +64,6 @@ class EventSource(Source):
                 good, bad = partition.release(partition.end, until_s)
                 chunks += [(partition.stream, chunk) for chunk in good]
                 faults += bad
-            if partition.offset > partition.end:
-                reader.surveyor.hurry()
         deliveries = [*self._bad(faults), *([_merged(chunks)] if chunks else [])]
         return deliveries if read or chunks or faults else None
 
@@ -106,6 +110,7 @@ class EventSource(Source):
     def close(self) -> None:
         if self._letters:
             self._letters.close()
+        self._events.close()
         self._reader.close()
 
 

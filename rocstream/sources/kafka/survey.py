@@ -70,11 +70,16 @@ class Surveyor:
         self._clients, self._topics = clients, list(topics)
         self._described: dict[str, Any] = {}
         self._wanted, self._stopped = threading.Event(), threading.Event()
+        self._answered = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="kafka-survey", daemon=True)
         self._thread.start()
 
-    def hurry(self) -> None:
-        self._wanted.set()
+    def hurry(self, wait_s: float = 0) -> None:
+        """Ask for a survey soon, and wait this long for it."""
+        now = time.monotonic()
+        with self._answered:
+            self._wanted.set()
+            self._answered.wait_for(lambda: self.latest.asked_at >= now, wait_s)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -93,6 +98,8 @@ class Surveyor:
                 self.latest = _unanswered(asked_at, f"no Kafka broker answers: {cause}")
             except InterruptedError:
                 return
+            with self._answered:
+                self._answered.notify_all()
             self._report(before)
             self._wanted.wait(_USUAL_S)
             partitions = sum(topic.partitions for topic in self.latest.topics.values())
