@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Bools, Ints
+from rocstream.arrays import Bools, Floats, Ints
 from rocstream.drift.panes import BinnedPane, Run, rest_of
 from rocstream.scores.bins import Bins, Budget, count, merge
 from rocstream.scores.inputs import Events
@@ -21,7 +21,10 @@ _EXACT_EVENTS = 3500
 _BUDGET = Budget(_EXACT_EVENTS)
 # A block stops waiting for a class at this many times the usual length, so that a class that
 # vanishes is noticed.
-_PATIENCE = 4
+_PATIENCE = 3
+# After this long a block makes do with few events, so that a slow series is tested often.
+_SLOW_S = 3600.0
+_SLOW_EVENTS, _SLOW_PER_CLASS = 16, 2
 # Measuring this many events at a time keeps them in the processor's cache.
 _CHUNK_EVENTS = 1 << 14
 _MAX_PARTS = 64
@@ -35,26 +38,27 @@ class RawBlocks(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Complete blocks, with the count of events and the time at the end of each."""
+    """Complete blocks, and for each the facts that `history` lists."""
 
-    content: RawBlocks | Bins
-    ends: list[int]
-    times_s: list[float | None]
+    content: list[RawBlocks | Bins]
+    facts: Floats
 
 
-class _Labels:
-    """Finds how far a run must go to hold enough of a class."""
+class _ClassRows:
+    """Finds how far a run must go to hold enough of each class."""
 
-    def __init__(self, y_true: Bools | None) -> None:
-        self.flags = b"" if y_true is None else y_true.tobytes()
-        self._rows: dict[bool, Ints] = {}
+    def __init__(self, y_true: Bools) -> None:
+        self._y_true = y_true
+        self._rows: dict[bool, memoryview] = {}
 
     def row_after(self, label: bool, events: int) -> int:
         """The row after this many events of a class; past the end if there are too few."""
+        if events <= 0:
+            return 0
         if label not in self._rows:
-            self._rows[label] = (np.frombuffer(self.flags, dtype=bool) == label).nonzero()[0]
+            self._rows[label] = (self._y_true == label).nonzero()[0].data
         rows = self._rows[label]
-        return int(rows[events - 1]) + 1 if events <= len(rows) else len(self.flags) + 1
+        return rows[events - 1] + 1 if events <= len(rows) else len(self._y_true) + 1
 
 
 @dataclass
@@ -72,12 +76,17 @@ class Cutter:
     events_in_blocks: int = 0
     held: int = 0
     held_positives: int = 0
+    held_lag_s: int = 0
+    held_since_s: float = math.nan
+    """The pane of the first event held."""
+    due_s: float = math.inf
+    """From this pane on, the open block makes do with few events."""
     _raw: list[Events] = field(default_factory=list)
     _binned: list[Bins] = field(default_factory=list)
 
     def needs(self) -> tuple[int, int, int, float]:
-        """The events, positives and negatives that would end the open block; then the events that
-        would end it whatever their labels.
+        """The events, positives and negatives that would end the open block before it is due;
+        then the events that would end it whatever their labels.
         """
         events = self._shortest() - self.held
         if not self.min_per_class:
@@ -86,22 +95,9 @@ class Cutter:
         negatives = self.min_per_class - (self.held - self.held_positives)
         return events, positives, negatives, self._longest() - self.held
 
-    def cut(self, piece: Run | BinnedPane) -> Iterator[Blocks]:
-        if isinstance(piece, Run):
-            yield from self._cut_run(piece)
-            return
-        bins, self.time_s = piece
-        self.seen += bins.events
-        self.held += bins.events
-        self.held_positives += bins.positives
-        self._binned.append(bins)
-        events, positives, negatives, any_events = self.needs()
-        if max(events, positives, negatives) <= 0 or any_events <= 0:
-            self.blocks += 1
-            self.events_in_blocks += self.held
-            self.held = self.held_positives = 0
-            yield Blocks(self._take_binned(), [self.seen], [piece.start_s])
-        self._compact()
+    def cut(self, piece: Run | BinnedPane) -> Blocks | None:
+        """Take in events, and return the blocks that they complete."""
+        return self._cut_run(piece) if isinstance(piece, Run) else self._cut_pane(piece)
 
     def _shortest(self) -> int:
         return self.min_events if self.blocks else max(self.min_events, self.first_events)
@@ -111,23 +107,72 @@ class Cutter:
             return math.inf
         return max(_PATIENCE * self.events_in_blocks // self.blocks, self.min_events)
 
-    def _cut_run(self, run: Run) -> Iterator[Blocks]:
-        events, held, seen = run.events, self.held, self.seen
-        ends, panes = self._find_ends(run)
-        self.seen += events.size
-        times_s: list[float | None] = [None] * len(ends)
+    def _begin(self, start_s: float) -> None:
+        if not self.held:
+            self.held_since_s = start_s
+        if self.due_s == math.inf and (self.blocks or not self.first_events):
+            self.due_s = start_s + _SLOW_S
+
+    def _cut_pane(self, pane: BinnedPane) -> Blocks | None:
+        bins, self.time_s, lag_s = pane
+        self._begin(pane.start_s)
+        self.seen += bins.events
+        self.held += bins.events
+        self.held_positives += bins.positives
+        self.held_lag_s += lag_s
+        self._binned.append(bins)
+        events, positives, negatives, any_events = self.needs()
+        rarer = min(self.held_positives, self.held - self.held_positives)
+        will_do = self.held >= _SLOW_EVENTS and rarer >= min(self.min_per_class, _SLOW_PER_CLASS)
+        full = max(events, positives, negatives) <= 0 or any_events <= 0
+        if not (full or (will_do and pane.start_s >= self.due_s)):
+            self._compact()
+            return None
+        mean_lag_s = self.held_lag_s / self.held
+        facts = pane.start_s, self.seen, pane.start_s - mean_lag_s, self.held_since_s - mean_lag_s
+        self.blocks += 1
+        self.events_in_blocks += self.held
+        self.held = self.held_positives = self.held_lag_s = 0
+        self.due_s = pane.start_s + _SLOW_S
+        return Blocks([self._take_binned()], np.array(facts)[:, None])
+
+    def _cut_run(self, run: Run) -> Blocks | None:
+        events, held = run.events, self.held
         if run.pane_starts_s is not None:
+            self._begin(float(run.pane_starts_s[0]))
             self.time_s = float(run.pane_starts_s[-1])
-            times_s = run.pane_starts_s[panes].tolist() if panes else []
+        ends, panes = self._find_ends(run)
+        blocks = None
+        if ends:
+            sizes = np.diff(ends, prepend=-held)
+            facts = self._facts(run, np.array(ends), panes, sizes)
+            blocks = Blocks(list(self._gather(events, ends, sizes)), facts)
+        self.seen += events.size
+        if (start := ends[-1] if ends else 0) < events.size:
+            self._raw.append(rest_of(events, start))
+            self.held_lag_s += 0 if run.lags_s is None else int(run.lags_s[start:].sum())
+            self._compact()
+        return blocks
 
-        def blocks(content: RawBlocks | Bins, first: int, stop: int) -> Blocks:
-            counts = [seen + end for end in ends[first:stop]]
-            return Blocks(content, counts, times_s[first:stop])
+    def _facts(self, run: Run, ends: Ints, panes: list[int], sizes: Ints) -> Floats:
+        lags_s = np.zeros(len(ends), dtype=np.int64)
+        if run.lags_s is not None:
+            lags_s = np.add.reduceat(run.lags_s[: ends[-1]], np.append(0, ends[:-1]))
+        lags_s[0] += self.held_lag_s
+        mean_lag_s, seen, self.held_lag_s = lags_s / sizes, self.seen + ends, 0
+        if run.pane_starts_s is None:
+            when_s = np.where(lags_s, -mean_lag_s, np.nan)
+            places = seen if run.serials is None else run.serials[ends - 1]
+            return np.array([places, seen, when_s, when_s])
+        ends_s = run.pane_starts_s[panes]
+        next_s = run.pane_starts_s.take(np.add(panes, 1), mode="clip")
+        starts_s, self.held_since_s = np.append(self.held_since_s, next_s[:-1]), float(next_s[-1])
+        return np.array([ends_s, seen, ends_s - mean_lag_s, starts_s - mean_lag_s])
 
+    def _gather(self, events: Events, ends: list[int], sizes: Ints) -> Iterator[RawBlocks | Bins]:
+        """The blocks' events, with those held: small blocks in chunks, and large ones binned."""
+        large = [*(sizes > _EXACT_EVENTS).nonzero()[0].tolist(), len(ends)]
         first, start = 0, 0
-        large = [len(ends)]
-        if ends and held + events.size > _EXACT_EVENTS:
-            large[:0] = (np.diff(ends, prepend=-held) > _EXACT_EVENTS).nonzero()[0].tolist()
         while first < len(ends):
             next_large = large[bisect_left(large, first)]
             binned = bool(self._binned) or next_large == first
@@ -136,53 +181,52 @@ class Cutter:
                 stop = bisect_left(ends, start + _CHUNK_EVENTS, stop, next_large)
             self._raw.append(events.take(slice(start, ends[stop - 1])))
             if binned:
-                yield blocks(self._take_binned(), first, stop)
+                yield self._take_binned()
             else:
-                edges = np.array([start - held, *ends[first:stop]]) - (start - held)
                 gathered, self._raw = Events.concatenate(self._raw), []
-                yield blocks(RawBlocks(gathered, edges), first, stop)
-            first, start, held = stop, ends[stop - 1], 0
-        if start < events.size:
-            self._raw.append(rest_of(events, start))
-            self._compact()
+                yield RawBlocks(gathered, np.append(0, sizes[first:stop].cumsum()))
+            first, start = stop, ends[stop - 1]
 
     def _find_ends(self, run: Run) -> tuple[list[int], list[int]]:
         """The rows at which blocks end, and the panes that they end with. Updates the counts."""
-        size, need, shortest = run.events.size, self.min_per_class, self.min_events
-        labels = _Labels(run.events.y_true if need else None)
-        count_positives = labels.flags.count
+        size, need = run.events.size, self.min_per_class
+        row_after = _ClassRows(run.events.y_true).row_after
+        count_positives = (run.events.y_true.tobytes() if need else b"").count
         # A memory view gives Python numbers several times faster than an array does.
-        pane_ends = None if run.pane_ends is None else run.pane_ends.data
-        one_to_a_pane = pane_ends is not None and len(pane_ends) == size
+        pane_ends = memoryview(b"") if run.pane_ends is None else run.pane_ends.data
+        starts_s = memoryview(b"") if run.pane_starts_s is None else run.pane_starts_s.data
         # The open block began at this row, after this many positives. Both may be negative.
         start, before = -self.held, -self.held_positives
         ends: list[int] = []
         panes: list[int] = []
-        end, counted, positives, pane = max(start + self._shortest(), 1), 0, 0, 0
-        while end <= size:
+        end, pane, counted, positives = max(start + self._shortest(), 1), 0, 0, 0
+
+        def holding(each: int) -> int:
+            return max(row_after(True, before + each), row_after(False, start - before + each))
+
+        while True:
             if need:
-                positives += count_positives(1, counted, end)
-                counted = end
-                if not need <= positives - before <= end - start - need:
-                    enough = 0
-                    if positives - before < need:
-                        enough = labels.row_after(True, before + need)
-                    if end - start - (positives - before) < need:
-                        enough = max(enough, labels.row_after(False, start - before + need))
-                    end = max(end, int(min(enough, start + self._longest())))
-                    if end > size:
-                        break
-            if pane_ends is not None:
-                pane = end - 1 if one_to_a_pane else bisect_left(pane_ends, end, pane)
-                end = pane_ends[pane]
+                found = positives + count_positives(1, counted, end) - before
+                if end > size or not need <= found <= end - start - need:
+                    end = max(end, int(min(holding(need), start + self._longest())))
+            if pane_ends:
+                first, pane = pane, bisect_left(pane_ends, min(end, size), pane)
+                if starts_s[pane] >= self.due_s:
+                    due = bisect_left(starts_s, self.due_s, first)
+                    few = max(start + _SLOW_EVENTS, holding(_SLOW_PER_CLASS) if need else 0)
+                    end = min(end, max(few, pane_ends[due]))
+                    pane = bisect_left(pane_ends, min(end, size), first)
+            if end > size:
+                break
+            if pane_ends:
+                end, self.due_s = pane_ends[pane], starts_s[pane] + _SLOW_S
                 panes.append(pane)
-            if need and end > counted:
-                positives += count_positives(1, counted, end)
+            positives += count_positives(1, counted, end)
             ends.append(end)
             self.blocks += 1
             self.events_in_blocks += end - start
             start, before, counted = end, positives, end
-            end += shortest
+            end += self.min_events
         self.held = size - start
         self.held_positives = positives + count_positives(1, counted) - before
         return ends, panes
@@ -217,4 +261,7 @@ class Cutter:
         self._binned = [Bins.from_state(bins) for bins in state["binned"]]
 
 
-_COUNTS = ("seen", "time_s", "blocks", "events_in_blocks", "held", "held_positives")
+_COUNTS = (
+    *("seen", "time_s", "blocks", "events_in_blocks", "held", "held_positives"),
+    *("held_lag_s", "held_since_s", "due_s"),
+)

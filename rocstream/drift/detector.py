@@ -2,19 +2,26 @@
 
 import math
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rocstream.arrays import Floats
 from rocstream.drift.feed import DriftFeed
 from rocstream.drift.results import Change, DriftStatus
 from rocstream.drift.settings import DriftSettings, Method
+from rocstream.eventtime.times import times_s
 from rocstream.packing import pack, unpack
 from rocstream.scores import inputs
-from rocstream.scores.bins import EXACT, Bins
+from rocstream.scores.bins import Bins, Budget
+from rocstream.scores.collector import UNIT_WEIGHT
 from rocstream.scores.inputs import Events
-from rocstream.scores.reads import ScoreReads
+from rocstream.scores.labels import BinaryLabels
+from rocstream.scores.reads import FrozenScores, ScoreReads
+
+_BUDGET = Budget(2048)
 
 
 class DriftDetector:
@@ -38,6 +45,7 @@ class DriftDetector:
         reference: ScoreReads | None = None,
         pos_label: object = None,
         *,
+        neg_label: object = None,
         false_alarm_chance: float = DriftSettings.false_alarm_chance,
         min_auc_drop: float = DriftSettings.min_auc_drop,
         min_score_shift: float = DriftSettings.min_score_shift,
@@ -58,31 +66,29 @@ class DriftDetector:
             method,
         )
         self.pos_label = pos_label
+        self._labels = BinaryLabels(pos_label, neg_label)
         self._reference = None if reference is None else reference.bins()
-        self._feed = DriftFeed(self.settings, EXACT, self._reference)
-        self._read_label = inputs.binary_labels(pos_label)
-        self._known_labels: dict[Any, int] = {}
+        self._feed = DriftFeed(self.settings, _BUDGET, self._reference)
+        self._newest_s = -math.inf
         # Label, score and weight of each single event that cannot complete a block yet.
         self._waiting: list[float] = []
         self._waiting_labelled = True
         self._waiting_positives = 0
         self._needs = self._feed.needs(True)
 
-    def update(self, y_true: Any, y_score: float, weight: float = 1.0) -> list[Change]:
+    def update(self, y_true: Any, y_score: float, weight: float = UNIT_WEIGHT) -> list[Change]:
         """Add one event, with None for no label. A bad one raises ValueError, to no effect."""
         labelled = y_true is not None
-        try:
-            label = self._known_labels[y_true]
-        except (KeyError, TypeError):
-            label = self._read_label(y_true) if labelled else 0
-            if len(self._known_labels) < inputs.MAX_CLASSES:
-                self._known_labels[y_true] = label
         if type(y_score) is not float or not math.isfinite(y_score):
             y_score = inputs.check_score(y_score)
-        if weight != 1.0 and (weight := inputs.check_weight(weight)) != 1.0:
-            if not weight:
-                return []
+        if weight is not UNIT_WEIGHT and (weight := inputs.check_weight(weight)) not in (0.0, 1.0):
             self.settings.require_histogram("weights")
+        try:
+            label = self._labels.known[y_true]
+        except (KeyError, TypeError):
+            label = self._labels(y_true) if labelled else 0
+        if not weight:
+            return []
         if labelled is not self._waiting_labelled:
             self._flush()
             self._waiting_labelled, self._needs = labelled, self._feed.needs(labelled)
@@ -96,20 +102,31 @@ class DriftDetector:
         return []
 
     def update_many(
-        self, y_true: ArrayLike | None, y_score: ArrayLike, weight: ArrayLike | None = None
+        self,
+        y_true: ArrayLike | None,
+        y_score: ArrayLike,
+        weight: ArrayLike | None = None,
+        *,
+        time: ArrayLike | datetime | None = None,
     ) -> list[Change]:
         """Add columns of events, and return the changes that they decide, in order.
 
-        With ``y_true=None`` only the kind `score` sees them. One bad event raises ValueError, and
-        none is added.
+        With ``y_true=None`` only the kind `score` sees them. With `time`, a column or one time for
+        all, it learns the daily and weekly cycle; the events of the newest second are then tested
+        when a later one comes. One bad event raises ValueError, and none is added.
         """
+        labelled, y_score = y_true is not None, inputs.check_scores(y_score)
+        stamps = None if time is None else times_s(time, len(y_score))
         if y_true is None:
-            y_score = inputs.check_scores(y_score)
-            events = inputs.check_events(np.zeros(len(y_score), dtype=bool), y_score, weight)
-        else:
-            events = inputs.check_events(y_true, y_score, weight, self.pos_label)
-        self._flush()
-        return self._test(events, y_true is not None)
+            y_true, labels = np.zeros(len(y_score), dtype=bool), BinaryLabels()
+        events = inputs.check_events(y_true, y_score, weight, self._labels if labelled else labels)
+        if stamps is not None and events.size:
+            if events.size < len(stamps):
+                stamps = stamps[np.asarray(weight, dtype=np.float64) > 0]
+            # Events are tested in the order given, so a late one takes the newest time.
+            stamps = np.maximum.accumulate(np.maximum(stamps, self._newest_s))
+            self._newest_s = float(stamps[-1])
+        return self._flush() + self._test(events, labelled, stamps)
 
     def status(self) -> DriftStatus:
         """Where each kind stands, and the latest episodes."""
@@ -129,11 +146,11 @@ class DriftDetector:
         events = Events(label > 0, score, None if (weight == 1).all() else weight)
         return self._test(events, self._waiting_labelled)
 
-    def _test(self, events: Events, labelled: bool) -> list[Change]:
-        self._feed.add(events, None, labelled=labelled)
+    def _test(self, events: Events, labelled: bool, stamps: Floats | None = None) -> list[Change]:
+        self._feed.add(events, stamps, labelled=labelled)
         if not labelled:
-            self._feed.count_unlabelled(events.size)
-        changes = self._feed.advance(math.inf)
+            self._feed.labels.seen += events.size
+        changes = self._feed.advance(self._newest_s if stamps is not None else math.inf)
         self._needs = self._feed.needs(self._waiting_labelled)
         return changes
 
@@ -143,17 +160,18 @@ class DriftDetector:
             "settings": asdict(self.settings),
             "reference": None if self._reference is None else self._reference.state(),
             "feed": self._feed.state(),
+            "newest_s": self._newest_s,
         }
-        return self._from_bytes, (pack("drift detector", state), self.pos_label)
+        return self._from_bytes, (pack("drift detector", state), self.pos_label, self._labels)
 
     @classmethod
-    def _from_bytes(cls, data: bytes, pos_label: object) -> Self:
+    def _from_bytes(
+        cls, data: bytes, pos_label: object, labels: BinaryLabels | None = None
+    ) -> Self:
         state = unpack("drift detector", data, dict)
-        detector = cls(None, pos_label, **state["settings"])
-        if state["reference"] is not None:
-            detector._reference = Bins.from_state(state["reference"])
-        detector._feed = DriftFeed.from_state(
-            state["feed"], detector.settings, EXACT, detector._reference
-        )
+        reference = state["reference"] and FrozenScores(Bins.from_state(state["reference"]))
+        detector = cls(reference, pos_label, **state["settings"])
+        detector._labels, detector._newest_s = labels or detector._labels, state["newest_s"]
+        detector._feed.restore(state["feed"])
         detector._needs = detector._feed.needs(True)
         return detector

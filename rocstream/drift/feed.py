@@ -1,24 +1,31 @@
 """Drift detection for one series whose events may come late, out of order or as histograms."""
 
 import math
-import zlib
-from dataclasses import astuple, replace
-from typing import Any, Self
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from rocstream.arrays import Floats
-from rocstream.drift.panes import PANE_S, Panes
-from rocstream.drift.results import KINDS, Change, DriftStatus, Episode, Kind, KindStatus
+from rocstream.arrays import Floats, Ints
+from rocstream.drift import rules
+from rocstream.drift.activity import Activity
+from rocstream.drift.episodes import Episodes, in_order
+from rocstream.drift.measures import AUC
+from rocstream.drift.panes import BinnedPane, OpenPanes, Run
+from rocstream.drift.readings import Finding, period_band, recent, reported
+from rocstream.drift.results import KINDS, Change, DriftStatus, Kind
 from rocstream.drift.river_track import RiverTrack
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.tracks import LabelTrack, ScoreTrack, Track
+from rocstream.drift.tracks import LabelTrack, ScoreTrack, Share, Track
+from rocstream.drift.usual import Usual
+from rocstream.errors import UserError
+from rocstream.scores import areas
 from rocstream.scores.bins import EXACT, Bins, Budget
 from rocstream.scores.inputs import Events
 
-__all__ = ["MAX_EPISODES", "PANE_S", "DriftFeed"]
-
-MAX_EPISODES = 100
+WHOLE_SHARE = 0.7
+"""The part of a model's false-alarm chance that is not its segments'."""
 
 
 class DriftFeed:
@@ -27,103 +34,137 @@ class DriftFeed:
     The changes depend on which events each pane holds: not on their order, on batches, on when
     `advance` is called, or on restores. `Change.at` counts scored events for the kind `score`,
     and labelled events for the others.
+
+    With an `outlook`, it also tests the share of scores from `threshold` up and the estimated AUC.
     """
 
     def __init__(
-        self, settings: DriftSettings, budget: Budget, reference: Bins | None = None
+        self,
+        settings: DriftSettings,
+        budget: Budget,
+        reference: Bins | None = None,
+        share: Share = lambda _: WHOLE_SHARE,
+        outlook: bool = False,
+        threshold: float | None = None,
     ) -> None:
-        self._settings = settings
+        self._settings, self._reference, self._share = settings, reference, share
+        self._outlook, self._threshold = outlook, threshold
         # river's detectors need every event, so their panes are never binned.
         self._budget = budget if settings.method == "histogram" else EXACT
         self._origin = _origin(settings, reference)
-        self._scores, self._labels = self._new_tracks(reference)
+        self.scores, self.labels = self._new_tracks(settings, reference)
         # Both tracks share one set of panes until they are fed different events.
-        self._scored = self._labelled = Panes(self._budget)
-        self._episodes: list[Episode] = []
-        self._counts: dict[Kind, int] = dict.fromkeys(KINDS, 0)
+        self._scored = self._labelled = OpenPanes(self._budget)
+        self.activity, self.episodes = Activity(), Episodes()
         self._status: DriftStatus | None = None
 
-    def _new_tracks(self, reference: Bins | None) -> tuple[Track | RiverTrack, Track | RiverTrack]:
+    def _new_tracks(
+        self, settings: DriftSettings, reference: Bins | None
+    ) -> tuple[Track | RiverTrack, Track | RiverTrack]:
         if reference is not None:
-            self._settings.require_histogram("a reference")
+            settings.require_histogram("a reference")
             if not reference.events:
-                raise ValueError("the drift reference holds no events")
-        if (method := self._settings.method) != "histogram":
+                raise UserError("the drift reference holds no events")
+        if (method := settings.method) != "histogram":
             return RiverTrack(method, "score"), RiverTrack(method, "calibration")
-        return ScoreTrack(self._settings, reference), LabelTrack(self._settings, reference)
+        labels = LabelTrack(settings, reference, self._share)
+        outlook = (labels, self._threshold) if self._outlook else None
+        return ScoreTrack(settings, reference, self._share, outlook), labels
 
     def add(
-        self, events: Events, stamps: Floats | None, *, labelled: bool = True, scored: bool = True
+        self,
+        events: Events,
+        stamps: Floats | None,
+        *,
+        labelled: bool = True,
+        scored: bool = True,
+        predicted: Floats | None = None,
+        serials: Ints | None = None,
     ) -> None:
         """Keep events, uncopied, for `advance`. Without `stamps` they are taken in this order.
 
         Only the kind `score` sees events that are not `labelled`. It does not see those that are
-        not `scored`, whose scores it has been given before.
+        not `scored`, whose scores it has been given before. `predicted` is when each was scored,
+        if that is not its stamp, and `serials` number events that have no stamps.
         """
         if not events.size:
             return
         if events.weight is not None:
             self._settings.require_histogram("weights")
-        if self._scored is self._labelled:
-            if labelled and scored:
-                self._scored.add(events, stamps)
-                return
-            self._labelled = Panes.from_state(self._scored.state(), self._budget)
-        if scored:
-            self._scored.add(events if labelled else _without_labels(events), stamps)
-        if labelled:
-            self._labelled.add(events, stamps)
+        if self._scored is self._labelled and not (labelled and scored):
+            self._labelled = OpenPanes.from_state(self._scored.state(), self._budget)
+        if not labelled:
+            events = events._replace(y_true=np.zeros(events.size, dtype=bool))
+            places = serials if stamps is None else stamps
+            self.activity.note_unlabelled(0.0 if places is None else float(places.min()))
+        lags_s = None
+        if predicted is not None:
+            lags = (0.0 if stamps is None else np.floor(stamps)) - np.floor(predicted)
+            lags_s = np.nan_to_num(lags).astype(np.int64)
+        for panes in {self._scored if scored else None, self._labelled if labelled else None}:
+            if panes and stamps is None:
+                panes.add_run(Run(events, lags_s, serials=serials))
+            elif panes and stamps is not None:
+                panes.add(events, stamps, lags_s)
 
     def add_pane(self, start_s: float, bins: Bins) -> None:
         """Add a histogram of some of the labelled events in the pane that starts at this time."""
         self._settings.require_histogram("histograms of panes")
         if bins.events:
             for panes in {self._scored, self._labelled}:
-                panes.add_bins(float(math.floor(start_s)), bins)
+                panes.add_bins(BinnedPane(bins, float(math.floor(start_s))))
 
     def advance(self, watermark_s: float) -> list[Change]:
         """Test the panes that end by the watermark, and all events that have no time."""
-        scored = list(self._scored.close(watermark_s))
+        findings = self.test(*self.close(watermark_s))
+        self.settle()
+        return [finding.change for finding in findings if self.record(finding)]
+
+    @property
+    def holds_events(self) -> bool:
+        return min(self._scored.earliest_s, self._labelled.earliest_s) < math.inf
+
+    def open_alarms(self) -> list[Finding]:
+        tracks = (self.labels, self.scores)
+        return [it for track in tracks if isinstance(track, Track) for it in track.open_alarms()]
+
+    def close(self, watermark_s: float) -> tuple[list[Run | BinnedPane], list[Run | BinnedPane]]:
+        """The first step of `advance`: the scores and the labelled events whose turn has come."""
+        scored = self._scored.close(watermark_s)
         shared = self._scored is self._labelled
-        labelled = scored if shared else list(self._labelled.close(watermark_s))
-        if not (scored or labelled):
-            return []
+        self.activity.see(scored)
+        return scored, scored if shared else self._labelled.close(watermark_s)
+
+    def test(
+        self, scored: list[Run | BinnedPane], labelled: list[Run | BinnedPane]
+    ) -> list[Finding]:
+        """The second. Until `settle`, the tracks can be read as they were at each finding."""
         self._status = None
-        found = [*self._scores.step(scored), *self._labels.step(labelled)]
-        found.sort(key=lambda pair: _order(pair[0].time, pair[0].at, pair[0].kind))
-        for change, size in found:
-            self._record(change, size)
-        return [change for change, _ in found]
+        found = [*self.labels.step(labelled), *self.scores.step(scored)]
+        return sorted(found, key=lambda it: in_order(it.change.time, it.change.at, it.change.kind))
+
+    def record(self, finding: Finding) -> bool:
+        """The third. Says whether the finding began or ended an episode."""
+        self._status = None
+        return finding.rule.shown and self.episodes.record(finding.change, finding.size)
+
+    def settle(self) -> None:
+        """The last."""
+        self.activity.settle()
+        for track in (self.scores, self.labels):
+            if isinstance(track, Track):
+                track.watch.settle()
 
     def needs(self, labelled: bool) -> tuple[int, int, int, float]:
         """After `advance`, nothing can change until there are this many more events, positives
-        and negatives, or else the last number of events.
+        and negatives, or else the last number of events. That holds for events with no time.
         """
-        scores = self._scores.needs()
-        events, positives, negatives, any_events = self._labels.needs() if labelled else scores
+        scores = self.scores.needs()
+        events, positives, negatives, any_events = self.labels.needs() if labelled else scores
         return events, positives, negatives, min(any_events, scores[3])
 
-    def count_unlabelled(self, events: int) -> None:
-        """Let `Change.at` of the labelled kinds count this many events that they were not fed."""
-        self._labels.seen += events
-
-    def _record(self, change: Change, size: float) -> None:
-        if not change.drifting:
-            self._end_episode(change.kind, change.at, change.time, size)
-            return
-        self._counts[change.kind] += 1
-        self._episodes.append(Episode(change.kind, change.at, None, change.time, None, size))
-        self._episodes.sort(key=lambda it: _order(it.start_time, it.start_event, it.kind))
-        if len(self._episodes) > MAX_EPISODES:
-            self._episodes.remove(next(it for it in self._episodes if it.end_event is not None))
-
-    def _end_episode(self, kind: Kind, at: int, time: float | None, size: float) -> None:
-        self._episodes = [
-            replace(episode, end_event=at, end_time=time, size=size)
-            if episode.kind == kind and episode.end_event is None
-            else episode
-            for episode in self._episodes
-        ]
+    def track_of(self, kind: Kind) -> Track | RiverTrack:
+        return self.scores if kind == "score" else self.labels
 
     def status(self) -> DriftStatus:
         """Where each kind stands after the last complete block."""
@@ -132,83 +173,98 @@ class DriftFeed:
         return self._status
 
     def _read_status(self) -> DriftStatus:
-        readings = self._scores.readings() | self._labels.readings()
+        found, drifting = self.scores.kinds() | self.labels.kinds(), self.episodes.open_kinds()
         kinds = {
-            kind: KindStatus(*readings[kind], self._counts[kind])
+            kind: replace(
+                found[kind],
+                state="drifting" if kind in drifting else found[kind].state,
+                episodes=self.episodes.counts[kind],
+            )
             for kind in KINDS
-            if kind in readings
+            if kind in found
         }
         episodes = tuple(
-            replace(episode, size=self._track_of(episode.kind).episode_size(episode.kind))
-            if episode.end_event is None
-            else episode
-            for episode in self._episodes
+            it if it.ended else replace(it, size=self.track_of(it.kind).episode_size(it.kind))
+            for it in self.episodes.latest
         )
-        return DriftStatus(kinds, *self._scores.distances(), episodes)
-
-    def _track_of(self, kind: Kind) -> Track | RiverTrack:
-        return self._scores if kind == "score" else self._labels
+        status = DriftStatus(kinds, *self.scores.distances(), episodes)
+        labels, scores = self.labels, self.scores
+        if isinstance(labels, Track) and labels.watch.usual.baseline[0, AUC]:
+            block_events = labels.cutter.events_in_blocks / labels.cutter.blocks
+            band = partial(_usual_roc_auc, labels.watch.usual, block_events)
+            status = replace(status, usual_roc_auc=band)
+        if isinstance(scores, Track) and scores.watch.reviewed and scores.cuts is not None:
+            shares = (map(reported, it) for it in recent(scores.watch, rules.SCORE)[:2])
+            deciles = zip(scores.cuts.tolist(), *shares, strict=True)
+            status = replace(status, score_deciles=tuple(deciles))
+        return status
 
     def reset(self) -> None:
-        """End open episodes, and learn a new reference from the panes that close from now on."""
+        """End open episodes, and learn what is usual anew from the panes that close from now on."""
         self._restart(None)
 
     def _restart(self, reference: Bins | None) -> None:
-        tracks = self._new_tracks(reference)
-        for kind in [episode.kind for episode in self._episodes if episode.end_event is None]:
-            track = self._track_of(kind)
-            self._end_episode(kind, track.seen, track.time_s, track.episode_size(kind))
-        tracks[0].seen, tracks[1].seen = self._scores.seen, self._labels.seen
-        self._scores, self._labels = tracks
+        tracks = self._new_tracks(self._settings, reference)
+        for kind in self.episodes.open_kinds():
+            track = self.track_of(kind)
+            self.episodes.end(kind, track.seen, track.time_s, track.episode_size(kind), "accepted")
+        tracks[0].seen, tracks[1].seen = self.scores.seen, self.labels.seen
+        self.scores, self.labels = tracks
         self._status = None
 
     def state(self) -> dict[str, Any]:
         """Plain data for `rocstream.packing`, with the events that are still held."""
         return {
             "origin": self._origin,
-            "scores": self._scores.state(),
-            "labels": self._labels.state(),
+            "scores": self.scores.state(),
+            "labels": self.labels.state(),
             "scored": self._scored.state(),
             "labelled": None if self._labelled is self._scored else self._labelled.state(),
-            "episodes": [astuple(episode) for episode in self._episodes],
-            "counts": dict(self._counts),
+            "episodes": self.episodes.state(),
+            "activity": self.activity.state(),
         }
 
-    @classmethod
-    def from_state(
-        cls,
-        state: dict[str, Any],
-        settings: DriftSettings,
-        budget: Budget,
-        reference: Bins | None = None,
-    ) -> Self:
-        """Go on from `state`. Another method or reference ends open episodes and starts anew."""
-        feed = cls(replace(settings, method=state["origin"][0]), budget)
-        feed._scores.restore(state["scores"])
-        feed._labels.restore(state["labels"])
-        feed._settings, feed._budget = settings, budget if settings.method == "histogram" else EXACT
-        feed._scored = feed._labelled = Panes.from_state(state["scored"], feed._budget)
+    def restore(self, state: dict[str, Any]) -> bool:
+        """Go on from `state`. Another method or reference starts anew, and then this is False."""
+        method, *marks = state["origin"]
+        self.scores, self.labels = self._new_tracks(replace(self._settings, method=method), None)
+        self.scores.restore(state["scores"])
+        self.labels.restore(state["labels"])
+        self._scored = self._labelled = OpenPanes.from_state(state["scored"], self._budget)
         if state["labelled"] is not None:
-            feed._labelled = Panes.from_state(state["labelled"], feed._budget)
-        feed._episodes = [Episode(*fields) for fields in state["episodes"]]
-        feed._counts = dict(state["counts"])
-        feed._origin = _origin(settings, reference)
-        if feed._origin != list(state["origin"]):
-            feed._restart(reference)
-        return feed
+            self._labelled = OpenPanes.from_state(state["labelled"], self._budget)
+        self.episodes.restore(state["episodes"])
+        self.activity.restore(state["activity"])
+        same = (method, bool(marks)) == (self._origin[0], self._reference is not None) and all(
+            math.isclose(was, now, rel_tol=tolerance)
+            for was, now, tolerance in zip(marks, self._origin[1:], _TOLERANCES, strict=False)
+        )
+        if not same:
+            self._restart(self._reference)
+        return same
 
 
-def _order(time: float | None, at: int, kind: Kind) -> tuple[float, int, int]:
-    return -math.inf if time is None else time, at, KINDS.index(kind)
+def _usual_roc_auc(
+    usual: Usual, block_events: float, start_s: float, end_s: float, bins: Bins
+) -> tuple[float, float]:
+    if not bins.has_both_classes:
+        return math.nan, math.nan
+    size = bins.positives * (bins.events - bins.positives) / bins.events
+    return period_band(
+        usual, AUC, np.linspace(start_s, end_s, 24), size, bins.events / block_events
+    )
 
 
-def _without_labels(events: Events) -> Events:
-    return Events(np.zeros(events.size, dtype=bool), events.y_score, events.weight)
+_TOLERANCES = 0.0, 0.0, 1e-9, 1e-3
 
 
 def _origin(settings: DriftSettings, reference: Bins | None) -> list[Any]:
-    """What stored state is valid for. It ignores the order in which weights were summed."""
-    if reference is None:
+    """What stored state is valid for. How the reference was binned, which thresholds affect,
+    changes these numbers by less than their tolerances.
+    """
+    if reference is None or not reference.events:
         return [settings.method]
-    scores = zlib.crc32(reference.score.tobytes())
-    return [settings.method, scores, reference.events, reference.positives]
+    weight = reference.positive + reference.negative
+    mean_score = float(reference.mean_score @ (weight / weight.sum()))
+    auc = areas.roc_auc(reference) if reference.has_both_classes else 0.0
+    return [settings.method, reference.events, reference.positives, mean_score, auc]

@@ -1,15 +1,17 @@
 """What is measured in each block, as sums that add up over any window of blocks.
 
-Sums have the shape (4, measures, blocks). Along the first axis lie:
+Every measure is a mean between 0 and 1. Sums have the shape (PARTS, measures, blocks). Along the
+first axis lie:
 
-- WEIGHT: the block's weight in a mean over blocks;
+- WEIGHT: the block's weight in a mean over blocks, which goes by its count of events;
 - TOTAL: that weight times the measured value;
 - NOISE: its square times the value's variance, were events independent;
-- SQUARES: its square over the effective number of observations.
+- SQUARES: its square over the effective number of observations;
+- CYCLE: the weight times what the block's hour usually adds. The watch fills this in.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,9 +21,22 @@ from rocstream.arrays import Floats, Ints
 from rocstream.drift.blocks import RawBlocks
 from rocstream.scores.bins import Bins
 
-WEIGHT, TOTAL, NOISE, SQUARES = range(4)
-SCORE_CELLS = 10
-# A cut may lie this far from its decile, as a share of the reference.
+PARTS = 5
+WEIGHT, TOTAL, NOISE, SQUARES, CYCLE = range(PARTS)
+
+# The measures of labelled blocks. The last three are shares of one class: of negatives that score
+# among the highest positives, of positives below their usual median, and of positives below the
+# score that best parts the classes.
+LABEL_MEASURES = 7
+AUC, PREVALENCE, BRIER, LOG_LOSS, HIGH_NEGATIVES, LOW_POSITIVES, MISSED_POSITIVES = range(7)
+# The measures of blocks of scores: the share from each decile up, the share from the threshold up,
+# and the ROC AUC that the scores suggest.
+DECILES = 9
+FLAGGED, ESTIMATE = DECILES, DECILES + 1
+
+# Log loss is capped here, and measured as a share of the cap.
+_MAX_LOG_LOSS = 6.0
+# A cut may lie this far from its quantile, as a share of the reference.
 _CUT_SLACK = 0.01
 
 
@@ -35,47 +50,65 @@ class _Table(NamedTuple):
     edges: Ints
 
 
-def labelled_sums(parts: Sequence[RawBlocks | Bins]) -> Floats:
-    """ROC AUC, the positive rate and the Brier score.
+def labelled_sums(part: RawBlocks | Bins, cuts: Floats | None) -> Floats:
+    """The measures of labelled blocks. Without `class_cuts`, the last three have no weight.
 
     AUC is taken within each block, so that a rescaling of scores between blocks leaves it alone.
     Its variance is DeLong's.
     """
-    moments = _join([_moments(_tabulate(part)) for part in parts])
+    table = _tabulate(part)
+    moments = _moments(table)
     weight, square, unit = moments[:3]
-    first, by_square, second = moments[3:].reshape(3, 2, 2, -1)
+    first, by_square, second = moments[3:].reshape(3, 3, 2, -1)
     total, total_square = weight[0] + weight[1], square[0] + square[1]
-    loss = first[1, 0] + first[1, 1]
+    losses = first[1:, 0] + first[1:, 1]
     shares = weight / total
     divisor = np.maximum(weight, 1e-60)
     mean = first / divisor
-    mean[1] = loss / total
+    mean[1:] = (losses / total)[:, None]
     spread = np.maximum(second - mean * (2 * by_square - mean * square), 0.0)
     # One over each class's effective size. AUC and its variance need two of each class.
     inverse = square / (divisor * divisor)
     variance = spread[0] / ((divisor * unit) ** 2 * np.maximum(1 - inverse, 0.25))
     pairs = shares[0] * weight[1] * (np.maximum(inverse[0], inverse[1]) < 0.75)
     label_spread = square * (shares * shares)[::-1]
-    sums = [
-        (pairs, total, total),
-        (pairs * mean[0, 0] / unit[0], weight[0], loss),
-        (
-            pairs * pairs * (variance[0] + variance[1]),
-            label_spread[0] + label_spread[1],
-            spread[1, 0] + spread[1, 1],
-        ),
-        (pairs * pairs * (inverse[0] + inverse[1]), total_square, total_square),
-    ]
-    return np.array(sums)
+    sums = np.zeros((PARTS, LABEL_MEASURES, len(total)))
+    sums[:CYCLE, AUC] = (
+        pairs,
+        pairs * mean[0, 0] / unit[0],
+        pairs * pairs * (variance[0] + variance[1]),
+        pairs * pairs * (inverse[0] + inverse[1]),
+    )
+    sums[WEIGHT, PREVALENCE:HIGH_NEGATIVES] = total
+    sums[SQUARES, PREVALENCE:HIGH_NEGATIVES] = total_square
+    sums[TOTAL:SQUARES, PREVALENCE] = weight[0], label_spread[0] + label_spread[1]
+    sums[TOTAL:SQUARES, BRIER:HIGH_NEGATIVES] = losses, spread[1:, 0] + spread[1:, 1]
+    if cuts is not None:
+        below = np.add.reduceat(
+            table.classes[[1, 0, 0]] * (table.score < cuts[:, None]), table.edges[:-1], axis=1
+        )
+        below[0] = weight[1] - below[0]
+        sums[TOTAL, HIGH_NEGATIVES:] = below
+        sums[WEIGHT, HIGH_NEGATIVES:] = weight[[1, 0, 0]]
+        sums[SQUARES, HIGH_NEGATIVES:] = square[[1, 0, 0]]
+    return sums if table.squares is None else _by_count(sums, part, total)
+
+
+def _by_count(sums: Floats, part: RawBlocks | Bins, weight: Floats) -> Floats:
+    """Weigh each block by its events, so that one huge weight does not outweigh all history."""
+    scale = (part.events if isinstance(part, Bins) else np.diff(part.edges)) / weight
+    sums[:NOISE] *= scale
+    sums[NOISE:] *= scale * scale
+    return sums
 
 
 def _moments(table: _Table) -> Floats:
-    """Sums of shape (9, classes, blocks): of w, of w², and the unit of placements; then of wx,
-    w²x and w²x², each for two values x: how much of the other class lies below, and the loss.
+    """Sums of shape (12, classes, blocks): of w, of w², and the unit of placements; then of wx,
+    w²x and w²x², each for three values x: how much of the other class lies below, and two losses.
     """
     score, classes, squares, edges = table
     starts = edges[:-1]
-    moments = np.empty((9, 2, len(starts)))
+    moments = np.empty((12, 2, len(starts)))
     weight = np.add.reduceat(classes, starts, axis=1, out=moments[0])
     if squares is None:
         moments[1] = weight
@@ -87,8 +120,8 @@ def _moments(table: _Table) -> Floats:
         other_weight = np.sign(weight[::-1])
     np.maximum(other_weight, 1.0, out=moments[2])
 
-    values = np.empty((2, *classes.shape))
-    below, loss = values
+    values = np.empty((3, *classes.shape))
+    below, loss, log_loss = values
     # Each block takes back the weight of the one before, so one running sum serves them all.
     # As one complex number, both classes are summed in the time of one.
     running = np.empty(len(score), dtype=np.complex128)
@@ -101,16 +134,18 @@ def _moments(table: _Table) -> Floats:
     below += columns
     np.minimum(np.maximum(score, 0.0, out=loss[1]), 1.0, out=loss[1])
     np.subtract(1.0, loss[1], out=loss[0])
+    np.log(np.maximum(loss[::-1], math.exp(-_MAX_LOG_LOSS), out=log_loss), out=log_loss)
+    log_loss *= -1 / _MAX_LOG_LOSS
     loss *= loss
 
     weighted = values * classes
-    np.add.reduceat(weighted, starts, axis=2, out=moments[3:5])
+    np.add.reduceat(weighted, starts, axis=2, out=moments[3:6])
     if squares is None:
-        moments[5:7] = moments[3:5]
+        moments[6:9] = moments[3:6]
     else:
-        np.add.reduceat(np.multiply(values, squares, out=weighted), starts, 2, out=moments[5:7])
+        np.add.reduceat(np.multiply(values, squares, out=weighted), starts, 2, out=moments[6:9])
     weighted *= values
-    np.add.reduceat(weighted, starts, axis=2, out=moments[7:])
+    np.add.reduceat(weighted, starts, axis=2, out=moments[9:])
     return moments
 
 
@@ -162,53 +197,98 @@ def _join_ties(table: _Table) -> _Table:
     return _Table(score.take(starts), classes, squares, rows.searchsorted(edges))
 
 
-def score_sums(parts: Sequence[RawBlocks | Bins], cuts: Floats) -> Floats:
-    """The share of scores from each cut up."""
-    above, above_squares = _join([_weights_above(part, cuts) for part in parts])
+def score_sums(part: RawBlocks | Bins, cuts: Floats, rates: Floats | None = None) -> Floats:
+    """The measures of blocks of scores, given the deciles and then the threshold as `cuts`.
+
+    The estimate needs the `cell_rates` of those cuts, and has no weight without them.
+    """
+    above, above_squares = _weights_above(part, cuts)
     share = above[1:] / above[0]
-    sums = np.empty((4, *share.shape))
-    sums[WEIGHT], sums[TOTAL], sums[SQUARES] = above[0], above[1:], above_squares[0]
-    sums[NOISE] = above_squares[1:] * (1 - share) ** 2
-    sums[NOISE] += (above_squares[0] - above_squares[1:]) * share * share
-    return sums
+    sums = np.zeros((PARTS, ESTIMATE + 1, share.shape[1]))
+    sums[WEIGHT, :ESTIMATE], sums[SQUARES, :ESTIMATE] = above[0], above_squares[0]
+    sums[TOTAL, :ESTIMATE] = above[1:]
+    sums[NOISE, :ESTIMATE] = above_squares[1:] * (1 - share) ** 2
+    sums[NOISE, :ESTIMATE] += (above_squares[0] - above_squares[1:]) * share * share
+    if rates is not None:
+        estimate, variance = _estimate(share[cuts.argsort()], rates[:, None])
+        weight, squares = above[0], above_squares[0]
+        sums[:CYCLE, ESTIMATE] = weight, weight * estimate, squares * variance, squares
+    weighted = part.squares if isinstance(part, Bins) else part.events.weight
+    return sums if weighted is None else _by_count(sums, part, above[0])
 
 
-def _weights_above(blocks: RawBlocks | Bins, cuts: Floats) -> Floats:
+def _estimate(above: Floats, rates: Floats) -> tuple[Floats, Floats]:
+    """The ROC AUC of blocks whose cells have these rates, and its variance for one event."""
+    cells = -np.diff(above, axis=0, prepend=1.0, append=0.0)
+    classes = np.array([cells * rates, cells * (1 - rates)])
+    totals = classes.sum(axis=1, keepdims=True)
+    positive_below, negative_below = (classes.cumsum(axis=1) - classes / 2) / totals
+    estimate = (classes[0] * negative_below).sum(axis=0) / totals[0, 0]
+    influence = rates * (negative_below - estimate) / totals[0]
+    influence += (1 - rates) * (1 - positive_below - estimate) / totals[1]
+    return estimate, (cells * influence * influence).sum(axis=0)
+
+
+def cell_rates(bins: Bins, cuts: Floats) -> Floats:
+    """The positive rate between each cut and the next, made to rise with the score."""
+    edges = np.concatenate([[0], bins.score.searchsorted(np.sort(cuts)), [len(bins)]])
+    positive, negative = -np.diff(bins.tp[edges]), -np.diff(bins.fp[edges])
+    one_event = (bins.tp[0] + bins.fp[0]) / bins.events
+    prior = bins.tp[0] / bins.events
+    weight = positive + negative
+    rates = (positive + prior / 2) / (weight + one_event / 2) * (weight > 0)
+    rising: Floats = np.maximum.accumulate(rates).clip(1e-6, 1 - 1e-6)
+    return rising
+
+
+def _weights_above(blocks: RawBlocks | Bins, cuts: Floats) -> tuple[Floats, Floats]:
     """Each block's weight in all and from each cut up, then the same of squared weights."""
     if isinstance(blocks, Bins):
         rows = np.concatenate([[0], blocks.score.searchsorted(cuts)])
-        above = blocks.tp[rows] + blocks.fp[rows]
+        above = (blocks.tp[rows] + blocks.fp[rows])[:, None]
         if blocks.squares is None:
-            return np.array([above, above])[..., None]
-        from_the_top = np.append(blocks.squares.sum(axis=0)[::-1].cumsum()[::-1], 0.0)
-        return np.array([above, from_the_top[rows]])[..., None]
+            return above, above
+        return above, np.append(blocks.squares.sum(axis=0)[::-1].cumsum()[::-1], 0.0)[rows, None]
     (_, score, weight), edges = blocks
-    size = len(edges) - 1
-    cell = np.arange(0, size * SCORE_CELLS, SCORE_CELLS).repeat(edges[1:] - edges[:-1])
+    size, cells = len(edges) - 1, len(cuts) + 1
+    cell = np.arange(0, size * cells, cells).repeat(edges[1:] - edges[:-1])
     cell += np.add.reduce((score < cuts[:, None]).view(np.uint8), axis=0, dtype=np.uint8)
-    cells = np.empty((2, size * SCORE_CELLS))
-    cells[:] = np.bincount(cell, weight, size * SCORE_CELLS)
-    if weight is not None:
-        cells[1] = np.bincount(cell, weight * weight, size * SCORE_CELLS)
-    return np.add.accumulate(cells.reshape(2, size, -1), axis=2).swapaxes(1, 2)[:, ::-1]
+    # A score is at or above a cut if no more cuts lie above it than above that cut.
+    rows = np.append(len(cuts), (cuts[:, None] < cuts).sum(axis=1))
 
+    def from_the_top(values: Floats | None) -> Floats:
+        counts = np.bincount(cell, values, size * cells).reshape(size, cells)
+        return counts.cumsum(axis=1, dtype=np.float64).T[rows]
 
-def _join(parts: Sequence[Floats]) -> Floats:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    above = from_the_top(weight)
+    return above, above if weight is None else from_the_top(weight * weight)
 
 
 def decile_cuts(bins: Bins) -> Floats:
-    """Ascending scores that part these into tenths, as nearly as ties allow.
+    """Ascending scores that part these into tenths, as nearly as ties allow."""
+    shares = np.arange(1, DECILES + 1) / (DECILES + 1)
+    return np.sort(_cuts(bins, bins.positive + bins.negative, shares))
 
-    Each is the roundest binary number near its decile. The histogram's cells begin at such
-    numbers, so a score lies on the same side of a cut whether or not it was binned.
-    """
+
+def class_cuts(bins: Bins) -> Floats:
+    """The upper quartile and the median of positives' scores, and the cut with Youden's best J."""
+    parted = np.round(bins.tp / bins.positive_weight - bins.fp / bins.negative_weight, 9)
     weight = bins.positive + bins.negative
+    best = weight[: parted.argmax()].sum() / weight.sum()
+    return np.array([*_cuts(bins, bins.positive, [0.75, 0.5]), *_cuts(bins, weight, [best])])
+
+
+def _cuts(bins: Bins, weight: Floats, shares: Iterable[float]) -> Sequence[float]:
+    """The roundest binary number near each quantile.
+
+    The histogram's cells begin at such numbers, so a score lies on the same side of a cut whether
+    or not it was binned.
+    """
     # Rounding keeps the order in which weights were summed from deciding between two bins.
     below = np.round(np.concatenate([[0.0], weight.cumsum()]) / weight.sum(), 9)
     cuts = []
-    for decile in range(1, SCORE_CELLS):
-        edge = int(np.abs(below - decile / SCORE_CELLS).argmin())
+    for share in shares:
+        edge = int(np.abs(below - share).argmin())
         if edge == 0:
             cuts.append(float(bins.score[0]))
         elif edge == len(bins):
@@ -217,7 +297,7 @@ def decile_cuts(bins: Bins) -> Floats:
             low, high = below.searchsorted([below[edge] - _CUT_SLACK, below[edge] + _CUT_SLACK])
             low, high = min(max(low - 1, 0), edge - 1), min(max(high - 1, edge), len(bins) - 1)
             cuts.append(_roundest(float(bins.score[low]), float(bins.score[high])))
-    return np.sort(cuts)
+    return cuts
 
 
 def _roundest(low: float, high: float) -> float:

@@ -1,4 +1,4 @@
-"""How far a measure strays by chance: within a window, between blocks, and over a lifetime."""
+"""How surprising a window is, and how surprising it must be for an alarm."""
 
 import math
 from statistics import NormalDist
@@ -6,20 +6,25 @@ from statistics import NormalDist
 import numpy as np
 
 from rocstream.arrays import Floats, Ints
-from rocstream.drift.measures import NOISE, SQUARES, TOTAL, WEIGHT
+from rocstream.drift.measures import CYCLE, NOISE, SQUARES, TOTAL, WEIGHT
 
-TINY = 1e-150
+TINY = 1e-100
 # Half of the false-alarm chance is spent within three times this many blocks.
 _SPENDING_BLOCKS = 200
-# Overlapping windows, tested after each block, cross a threshold about as often as this many
-# separate tests would. Measured on unchanged streams, then doubled for a margin.
-_TESTS_PER_BLOCK = 7.0
-_OWN_SHARE = 0.2
-_CAUTIOUS_EVENTS = 4500
+# Overlapping windows cross a bar about as often as this many separate tests of each block would.
+_TESTS_PER_BLOCK = 1.5
+_CAUTIOUS_BLOCKS, _CAUTIOUS_EVENTS, _CAUTIOUS_S = 35, 4500, 10 * 86_400.0
+_EDGE = 1e-9
 
 
 def mean(sums: Floats) -> Floats:
     value: Floats = sums[TOTAL] / np.maximum(sums[WEIGHT], TINY)
+    return value
+
+
+def level(sums: Floats) -> Floats:
+    """The mean, less what the hours and weekdays of its blocks added to it."""
+    value: Floats = (sums[TOTAL] - sums[CYCLE]) / np.maximum(sums[WEIGHT], TINY)
     return value
 
 
@@ -35,25 +40,60 @@ def size(sums: Floats) -> Floats:
     return value
 
 
-def gap_variances(window: Floats, reference: Floats) -> tuple[Floats, Floats]:
-    """What each side adds to the variance of the gap between them, if they are in truth alike.
+def coin(share: Floats) -> Floats:
+    """The variance of a coin with this chance: the most that a measure with this mean can have."""
+    value: Floats = np.maximum(share * (1 - share), _EDGE)
+    return value
 
-    Each takes mostly the pooled variance per observation, and a part of its own. That part allows
-    for skew: a few badly ranked events lower a window's AUC and raise its variance together.
+
+def dispersion(sums: Floats) -> Floats:
+    """The variance of one observation, as a multiple of a coin's. It is 1 until there is data."""
+    unit = sums[NOISE] / np.maximum(sums[SQUARES], TINY)
+    doubt = 0.5 / np.maximum(size(sums), 1e-3)
+    value: Floats = (unit + doubt) / (coin(mean(sums)) + doubt)
+    return value
+
+
+def log_odds(share: Floats) -> Floats:
+    share = np.minimum(np.maximum(share, _EDGE), 1 - _EDGE)
+    value: Floats = np.log(share / (1 - share))
+    return value
+
+
+def expected(window: Floats, baseline: Floats) -> Floats:
+    """What the baseline foretells for the window's hours and weekdays."""
+    base = level(baseline)
+    value = base + window[CYCLE] / np.maximum(window[WEIGHT], TINY)
+    lowest, highest = np.maximum(base / 4, 0.0), np.minimum((3 + base) / 4, 1.0)
+    bounded: Floats = np.minimum(np.maximum(value, lowest), highest)
+    return bounded
+
+
+def surprise(window: Floats, baseline: Floats, spread: Floats, wander: Floats | float) -> Floats:
+    """By how many standard errors the window lies above what the baseline foretells.
+
+    `spread` is the measure's `dispersion`, and `wander` the variance that it has beyond sampling,
+    in log-odds. Near 0 and 1 a measure is skewed. Taking its variance a third of the way from the
+    expected value to the observed one allows for that, as a likelihood ratio would.
     """
-    pooled = (window[NOISE] + reference[NOISE]) / np.maximum(
-        window[SQUARES] + reference[SQUARES], TINY
-    )
-    ours, theirs = (
-        ((1 - _OWN_SHARE) * pooled * side[SQUARES] + _OWN_SHARE * side[NOISE])
-        / np.maximum(side[WEIGHT] ** 2, TINY)
-        for side in (window, reference)
-    )
-    return ours, theirs
+    ours, theirs = np.maximum(size(window), 1e-9), np.maximum(size(baseline), 1e-9)
+    usual = expected(window, baseline)
+    gap = mean(window) - usual
+    between = coin(usual + gap * (1 + ours / (ours + theirs)) / 3)
+    # A measure that varies less than a coin has room to vary more as it moves towards a half.
+    room = np.clip(between / coin(usual), 1.0, 1 / np.minimum(spread, 1.0) ** 2) ** 0.3
+    error = spread * between * room * (1 / ours + 1 / theirs)
+    if np.any(wander):
+        # One observation at the expected value keeps the log-odds of an empty window finite.
+        usual = np.clip(usual, 0.5 / (theirs + 1), 1 - 0.5 / (theirs + 1))
+        odds = log_odds(usual + gap * ours / (ours + spread)) - log_odds(usual)
+        error = error + wander * gap * gap / np.maximum(odds * odds, TINY)
+    value: Floats = gap / np.sqrt(np.maximum(error, TINY))
+    return value
 
 
-def threshold(chance: float, blocks: int) -> float:
-    """The standard errors that a gap must pass at this age, so that `chance` lasts for ever.
+def bar(chance: float, blocks: int) -> float:
+    """The standard errors that a window must pass at this age, so that `chance` lasts for ever.
 
     The chance spent on a block falls with age to the power 1.5, which sums to one.
     """
@@ -62,44 +102,21 @@ def threshold(chance: float, blocks: int) -> float:
 
 
 def surcharge(lengths: Ints) -> Floats:
-    """Standard errors added to the threshold for windows of these lengths.
+    """Standard errors added to the bar for windows of these lengths.
 
-    Most of the false-alarm chance goes to the middle lengths, where it shortens delays most: a
-    short window serves only changes so large that a higher bar hardly slows them.
+    A short window serves only changes so large that a higher bar hardly slows them.
     """
-    octaves = np.log2(lengths / 11)
-    extra: Floats = np.maximum(np.maximum(-0.5 * (octaves + 0.5), 0.3 * (octaves - 0.5)), 0.0)
+    extra: Floats = np.maximum(0.25 * np.log2(6 / lengths), 0.0)
     return extra
 
 
-def caution(events: float) -> float:
-    """A further factor on the variance, while too few events have passed to show dependence."""
-    return min(max(math.pow(_CAUTIOUS_EVENTS / events, 1.5), 1.0), 9.0)
+def yearly_bar(alarms: float, blocks_a_year: float) -> float:
+    """The standard errors that a window must pass, for this many false alarms a year."""
+    return -NormalDist().inv_cdf(min(alarms / blocks_a_year / _TESTS_PER_BLOCK, 1e-4))
 
 
-def variance_factor(running: Floats, scales: tuple[int, ...]) -> Floats:
-    """How many times more each measure varies between blocks than independent events would.
-
-    It compares neighbouring stretches of several lengths, given running sums. A change of level
-    touches two of those differences, so the two largest are capped, lest drift pass for noise.
-    """
-    blocks = running.shape[-1] - 1
-    factor = np.ones(running.shape[1])
-    for scale in scales:
-        if scale > 1 and blocks < 8 * scale:
-            break
-        marks = running[..., blocks % scale :: scale]
-        stretches = marks[..., 1:] - marks[..., :-1]
-        value, noise, sizes = mean(stretches), variance(stretches), size(stretches)
-        # Weighing each difference by its information keeps a nearly empty stretch from ruling.
-        pair = sizes[:, 1:] * sizes[:, :-1] / np.maximum(sizes[:, 1:] + sizes[:, :-1], TINY)
-        seen = np.sort(pair * (value[:, 1:] - value[:, :-1]) ** 2, axis=1)
-        capped = min(2, seen.shape[1] // 3)
-        seen[:, -capped:] = seen[:, -capped - 1, None]
-        expected = (pair * (noise[:, 1:] + noise[:, :-1])).sum(axis=1)
-        ratio = np.where(expected > TINY, seen.sum(axis=1) / np.maximum(expected, TINY), 1.0)
-        # A ratio within two errors of 1 is taken as 1. Past that, the error counts against it.
-        error = math.sqrt(3 / seen.shape[1])
-        excess = np.where(ratio > 1 + 2 * error, np.minimum(ratio, 1e12) - 1, 0.0)
-        factor = np.maximum(factor, 1 + excess * (1 + 3 * error))
-    return factor
+def caution(blocks: int, events: float, age_s: float) -> float:
+    """A factor on the bar, while too little has passed to show whether events are dependent."""
+    early = max(_CAUTIOUS_BLOCKS / blocks, _CAUTIOUS_S / max(age_s, 1.0) if age_s >= 0 else 0.0)
+    lacking = min(early, _CAUTIOUS_EVENTS / max(events, 1))
+    return min(max(math.pow(lacking, 0.75), 1.0), 3.0)

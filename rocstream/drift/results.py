@@ -1,13 +1,16 @@
 """What drift detection reports."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, get_args
+
+from rocstream.scores.bins import Bins
 
 Kind = Literal["roc_auc", "score", "prevalence", "calibration"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 State = Literal["warming_up", "fine", "drifting"]
+Ending = Literal["recovered", "accepted", "retired"]
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Episode:
     end_time: float | None
     size: float
     """The mean change while it lasted, in the units of `KindStatus.change`."""
+    ended: Ending | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,12 @@ class DriftStatus:
     psi: float
     ks: float
     episodes: tuple[Episode, ...]
+    usual_roc_auc: Callable[[float, float, Bins], tuple[float, float]] | None = field(
+        default=None, compare=False, repr=False
+    )
+    """The usual range, as known now, for a period with this start, this end and these events."""
+    score_deciles: tuple[tuple[float, float, float], ...] = ()
+    """Nine scores, each with the usual and the recent share of scores from there up."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,7 @@ class Incident:
     """The estimated start, on the predictions' clock."""
     alarm_time: float | None
     end_time: float | None
-    ended: Literal["recovered", "accepted", "retired"] | None
+    ended: Ending | None
     """None while it is open."""
     causes: tuple[Cause, ...]
     """Empty when the fault is everywhere."""

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from rocstream.drift.panes import BinnedPane, Run
-from rocstream.drift.results import Change, Kind, State
+from rocstream.drift.readings import Finding
+from rocstream.drift.results import Change, Kind, KindStatus
+from rocstream.drift.rules import BY_NAME
 from rocstream.drift.settings import Method
+from rocstream.errors import UserError
 
 _DETECTORS: dict[Method, tuple[str, dict[str, int]]] = {
     "adwin": ("ADWIN", {}),
@@ -34,7 +37,7 @@ class RiverTrack:
         try:
             detectors = importlib.import_module("river.drift")
         except ImportError as error:
-            raise ValueError(
+            raise UserError(
                 f"the drift method {method} needs river: install rocstream's 'river' extra"
             ) from error
         name, options = _DETECTORS[method]
@@ -53,7 +56,7 @@ class RiverTrack:
     def needs(self) -> tuple[int, int, int, float]:
         return 1, 0, 0, 1
 
-    def step(self, pieces: Sequence[Run | BinnedPane]) -> Iterator[tuple[Change, float]]:
+    def step(self, pieces: Sequence[Run | BinnedPane]) -> Iterator[Finding]:
         for run in pieces:
             if isinstance(run, BinnedPane):
                 # Only a pane that the histogram method left open, before a restart with this one.
@@ -68,7 +71,7 @@ class RiverTrack:
                 values = -np.log(np.clip(np.where(y_true, y_score, 1 - y_score), 1e-15, 1))
             for row, value in enumerate(values.tolist() if self._applies else []):
                 if self._take(value):
-                    yield self._change(run, row), self.episode_size(self._kind)
+                    yield self._finding(run, row)
             self.seen += run.events.size
             self.time_s = _time_s(run, run.events.size - 1)
 
@@ -101,24 +104,31 @@ class RiverTrack:
     def _mean(self, size: int) -> float:
         return math.fsum(value / size for value in list(self._recent)[-size:])
 
-    def _change(self, run: Run, row: int) -> Change:
+    def _finding(self, run: Run, row: int) -> Finding:
         assert self._reference is not None
         current = self._mean(_SIGNAL_STRETCH if self._sign else _STRETCH)
-        place = self.seen + row + 1, _time_s(run, row)
-        measure = _MEASURES[self._kind]
-        return Change(self._kind, bool(self._sign), *place, self._reference, current, None, measure)
+        at, time_s = self.seen + row + 1, _time_s(run, row)
+        values = self._reference, current, None, _MEASURES[self._kind]
+        change = Change(self._kind, bool(self._sign), at, time_s, *values)
+        place = time_s if time_s is not None else at if run.serials is None else run.serials[row]
+        size, rule = self.episode_size(self._kind), BY_NAME[self._kind]
+        return Finding(change, size, rule, 0, 0, *[float(place)] * 3)
 
     def episode_size(self, kind: Kind) -> float:
         assert self._reference is not None
         return self._total / self._count - self._reference
 
-    def readings(self) -> dict[Kind, tuple[State, float, float]]:
+    def kinds(self) -> dict[Kind, KindStatus]:
         if not self._applies:
             return {}
         if self._reference is None:
-            return {self._kind: ("warming_up", math.nan, math.nan)}
+            return {self._kind: KindStatus("warming_up", math.nan, math.nan, 0)}
         change = self._mean(_STRETCH) - self._reference
-        return {self._kind: ("drifting" if self._sign else "fine", self._reference, change)}
+        return {self._kind: KindStatus("fine", self._reference, change, 0)}
+
+    def events_by(self, place: float, since: float = math.inf) -> int:
+        """No past is kept, so this is the count so far."""
+        return self.seen
 
     def distances(self) -> tuple[float, float]:
         return math.nan, math.nan

@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Literal, get_args
 
+from rocstream.errors import UserError
+
 Method = Literal["histogram", "adwin", "page_hinkley", "kswin"]
 METHODS: tuple[Method, ...] = get_args(Method)
 
@@ -27,17 +29,17 @@ class DriftSettings:
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
-            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {self.method!r:.60}")
+            raise UserError(f"method must be one of {', '.join(METHODS)}, not {self.method!r:.60}")
         for name in (field.name for field in fields(self) if field.name != "method"):
             value = getattr(self, name)
             limit = 100 if name in ("min_prevalence_change", "min_brier_rise") else 1
             if not (isinstance(value, Real) and 1e-12 <= float(value) < limit):
-                raise ValueError(f"{name} must be above 0 and below {limit}, not {value!r:.60}")
+                raise UserError(f"{name} must be above 0 and below {limit}, not {value!r:.60}")
             object.__setattr__(self, name, float(value))
 
     def require_histogram(self, feature: str) -> None:
         """Refuse a feature that river's detectors, which take plain events, cannot honour."""
         if self.method != "histogram":
-            raise ValueError(
+            raise UserError(
                 f"the drift method {self.method} cannot take {feature}: use the method histogram"
             )

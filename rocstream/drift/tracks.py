@@ -1,32 +1,40 @@
-"""The two paths from blocks to changes: one for scores alone, and one for labelled events."""
+"""The two paths from events to findings: one for scores alone, and one for labelled events."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
 from rocstream.arrays import Floats
-from rocstream.drift import measures
-from rocstream.drift.blocks import Blocks, Cutter
+from rocstream.drift import measures as m
+from rocstream.drift import noise, rules
+from rocstream.drift.blocks import Cutter, RawBlocks
+from rocstream.drift.history import EVENTS, PLACE, WHEN
 from rocstream.drift.panes import BinnedPane, Run
-from rocstream.drift.results import Change, Kind, State
+from rocstream.drift.readings import Finding, Reading, began_at, read, recent, reported
+from rocstream.drift.results import Change, Kind, KindStatus
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.watch import DECIDING_BLOCKS, Rule, Watch
-from rocstream.scores.bins import Bins, count
+from rocstream.drift.watch import DECIDING_BLOCKS, Alarm, Turn, Watch
+from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.calibration import are_probabilities
 
-_FINE_LENGTHS = np.array([1, 2, 3, 4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 181, 256])
-_COARSE_LENGTHS = np.array([1, 2, 4, 8, 16, 32, 64, 128])
+Content = list[RawBlocks | Bins]
+Share = Callable[[float], float]
+"""A series' part of the false-alarm chance at a place."""
+
+# The first labelled blocks show where each class lies, once they hold this many of both.
+_OPENING_PER_CLASS = 150
+_OPENING_BUDGET = Budget(256)
 
 
 class Track(ABC):
-    """Cuts one flow of events into blocks, and steps a watch for each of its kinds."""
+    """Cuts one flow of events into blocks, measures them, and steps a watch."""
 
     cutter: Cutter
-    watches: dict[Kind, Watch]
+    watch: Watch
     cuts: Floats | None = None
     # Events that `Change.at` counts although this track was not given them.
     _skipped = 0
@@ -46,132 +54,220 @@ class Track(ABC):
     def needs(self) -> tuple[int, int, int, float]:
         return self.cutter.needs()
 
-    def step(self, pieces: Sequence[Run | BinnedPane]) -> Iterator[tuple[Change, float]]:
-        """The changes that these events decide, each with its episode's size."""
-        blocks = [blocks for piece in pieces for blocks in self.cutter.cut(piece)]
+    def step(self, pieces: Sequence[Run | BinnedPane]) -> list[Finding]:
+        """What these events decide."""
+        blocks = [found for piece in pieces if (found := self.cutter.cut(piece))]
         if not blocks:
-            return
-        sums = self._measure(blocks)
-        ends = list(chain.from_iterable(part.ends for part in blocks))
-        times_s = list(chain.from_iterable(part.times_s for part in blocks))
-        for kind, watch in self.watches.items():
-            for block, drifting, measure, reference, current, size in watch.step(sums[kind], ends):
-                place = self._skipped + ends[block], times_s[block]
-                cut = None if self.cuts is None else float(self.cuts[measure])
-                values = _reported(reference), _reported(current)
-                yield Change(kind, drifting, *place, *values, cut), _reported(size)
-
-    def episode_size(self, kind: Kind) -> float:
-        return _reported(self.watches[kind].episode_size())
-
-    def readings(self) -> dict[Kind, tuple[State, float, float]]:
-        """Each kind's state, reference and change."""
-        readings: dict[Kind, tuple[State, float, float]] = {}
-        for kind, watch in self.watches.items():
-            level = change = math.nan
-            if kind == "score":
-                change = self.distances()[1]
-            elif watch.state_name != "warming_up":
-                reference, current = watch.levels()
-                level, change = _reported(reference[0]), _reported(current[0] - reference[0])
-            readings[kind] = watch.state_name, level, change
-        return readings
-
-    def distances(self) -> tuple[float, float]:
-        """PSI and KS between recent scores and the reference."""
-        watch = self.watches.get("score")
-        if watch is None or watch.state_name == "warming_up":
-            return math.nan, math.nan
-        reference, current = watch.levels()
-        psi = measures.population_stability(reference, current)
-        return _reported(psi), _reported(np.abs(current - reference).max())
+            return []
+        facts = np.concatenate([found.facts for found in blocks], axis=1)
+        sums = self._measure([part for found in blocks for part in found.content], facts[PLACE])
+        return [self._finding(turn) for turn in self.watch.step(sums, facts)]
 
     @abstractmethod
-    def _measure(self, blocks: list[Blocks]) -> dict[Kind, Floats]:
-        """Each kind's sums for these blocks."""
+    def _measure(self, content: Content, places: Floats) -> Floats:
+        """The sums of these blocks."""
+
+    def _finding(self, turn: Turn) -> Finding:
+        rule, alarm, history = turn.rule, turn.alarm, self.watch.history
+        measure = alarm.measure if alarm.measure in rule.measures else rule.measures[0]
+        window = (history.at(turn.block) - history.at(turn.start))[:, measure]
+        place = float(history.fact(PLACE, turn.block))
+        change = Change(
+            rule.kind,
+            turn.drifting,
+            self._skipped + int(history.fact(EVENTS, turn.block)),
+            None if self.time_s is None else place,
+            reported(noise.expected(window, alarm.baseline[:, measure])),
+            reported(noise.mean(window)),
+            float(self.cuts[measure]) if rule is rules.SCORE and self.cuts is not None else None,
+        )
+        size = _size(rule, alarm, history.at(turn.block if turn.drifting else turn.start))
+        since = began_at(history, turn.start, self.time_s is not None)
+        until = place if self.time_s is None else float(history.fact(WHEN, turn.block))
+        return Finding(change, size, rule, turn.block, turn.block - turn.start, place, since, until)
+
+    def open_alarms(self) -> list[Finding]:
+        """The open alarms, as if the last block had decided them."""
+        blocks = self.watch.history.blocks
+        alarms = ((rule, self.watch.standings[rule.name].alarm) for rule in self.watch.rules)
+        return [self._finding(Turn(rule, it, True, it.start, blocks)) for rule, it in alarms if it]
+
+    def events_by(self, place: float, since: float = math.inf) -> int:
+        """The events in the blocks that had ended by this place, or by `since` if sooner."""
+        history = self.watch.history
+        marks = history.lasting(history.last_by(place))
+        mark = marks[history.fact(PLACE, marks).searchsorted(since, side="right") - 1]
+        return self._skipped + int(history.fact(EVENTS, mark))
+
+    def episode_size(self, kind: Kind) -> float:
+        rule, alarm = rules.BY_NAME[kind], self.watch.standings[kind].alarm
+        return _size(rule, alarm, self.watch.history.sums[..., -1]) if alarm else math.nan
+
+    def read(self, measure: int, since: float, until: float, place: float) -> Reading | None:
+        return read(self.watch, measure, since, until, place, self.time_s is not None)
+
+    def kinds(self) -> dict[Kind, KindStatus]:
+        """Each kind's numbers. The feed knows its episodes, and fills those in."""
+        return {rule.kind: self._status(rule) for rule in self.watch.rules if rule.shown}
+
+    def _status(self, rule: rules.Rule) -> KindStatus:
+        if not self.watch.reviewed:
+            return KindStatus("warming_up", math.nan, math.nan, 0)
+        if rule is rules.SCORE:
+            return KindStatus("fine", math.nan, self.distances()[1], 0)
+        level, current, band = recent(self.watch, rule)
+        usual = reported(band[0, 0]), reported(band[1, 0])
+        return KindStatus("fine", reported(level[0]), reported(current[0] - level[0]), 0, usual)
+
+    def distances(self) -> tuple[float, float]:
+        """PSI and KS between recent scores and the usual ones."""
+        if rules.SCORE not in self.watch.rules or not self.watch.reviewed:
+            return math.nan, math.nan
+        level, current, _ = recent(self.watch, rules.SCORE)
+        psi = m.population_stability(level, current)
+        return reported(psi), reported(np.abs(current - level).max())
 
     def state(self) -> dict[str, Any]:
-        watches = {kind: watch.state() for kind, watch in self.watches.items()}
         return {
             "cutter": self.cutter.state(),
             "skipped": self._skipped,
             "cuts": self.cuts,
-            "watches": watches,
+            "watch": self.watch.state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
         self.cutter.restore(state["cutter"])
         self._skipped, self.cuts = state["skipped"], state["cuts"]
-        for kind, saved in state["watches"].items():
-            self.watches[kind].restore(saved)
-        self.watches = {kind: self.watches[kind] for kind in state["watches"]}
+        self.watch.restore(state["watch"])
 
 
 class ScoreTrack(Track):
-    def __init__(self, settings: DriftSettings, reference: Bins | None) -> None:
-        self.cutter = Cutter(256, first_events=512)
-        sums = None
-        if reference is not None:
-            self.cuts = measures.decile_cuts(reference)
-            sums = measures.score_sums([reference], self.cuts)[..., 0]
-        chance = 0.1 * settings.false_alarm_chance
-        rule = Rule(chance, settings.min_score_shift, False, 0, _COARSE_LENGTHS[:-1])
-        self.watches = {"score": Watch(rule, measures.SCORE_CELLS - 1, sums)}
+    """With an `outlook`, it also tests what the scores foretell while labels are awaited."""
 
-    def _measure(self, blocks: list[Blocks]) -> dict[Kind, Floats]:
+    def __init__(
+        self,
+        settings: DriftSettings,
+        reference: Bins | None,
+        share: Share,
+        outlook: "tuple[LabelTrack, float | None] | None",
+    ) -> None:
+        self.cutter = Cutter(256, first_events=512)
+        tested = rules.SCORE_RULES if outlook else (rules.SCORE,)
+        self.watch = Watch(rules.score_measures(settings), tested, settings, share)
+        self._labels = outlook[0] if outlook else None
+        self._threshold = 0.5 if outlook is None or outlook[1] is None else outlook[1]
+        self._rates: Floats | None = None
+        if reference is not None:
+            self.cuts = m.decile_cuts(reference)
+            sums = m.score_sums(reference, np.append(self.cuts, self._threshold))
+            self.watch.given = sums[..., 0]
+
+    def _measure(self, content: Content, places: Floats) -> Floats:
         if self.cuts is None:
-            self.cuts = measures.decile_cuts(next(_each_block(blocks)))
-        return {"score": measures.score_sums([part.content for part in blocks], self.cuts)}
+            self.cuts = m.decile_cuts(next(_each_block(content)))
+        cuts, labels = np.append(self.cuts, self._threshold), self._labels
+        if self._rates is None and labels and labels.cuts is not None:
+            self._rates = m.cell_rates(labels.opening, cuts)
+        sums = np.concatenate([m.score_sums(part, cuts, self._rates) for part in content], axis=-1)
+        if labels:
+            sums[:, m.ESTIMATE, places <= labels.opened] = 0.0
+        return sums
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"threshold": self._threshold}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if state["threshold"] != self._threshold:
+            self.watch.forget(rules.OUTLOOK)
 
 
 class LabelTrack(Track):
-    def __init__(self, settings: DriftSettings, reference: Bins | None) -> None:
+    def __init__(self, settings: DriftSettings, reference: Bins | None, share: Share) -> None:
         # Finding a finer drop takes longer windows, and so longer blocks.
         scale = min(max(0.01 / settings.min_auc_drop, 1.0), 100.0) ** 2
         self.cutter = Cutter(round(128 * scale), round(25 * scale))
-        chance = settings.false_alarm_chance
-        rules: dict[Kind, Rule] = {
-            "roc_auc": Rule(0.7 * chance, settings.min_auc_drop, False, -1, _FINE_LENGTHS),
-            "prevalence": Rule(
-                0.1 * chance, settings.min_prevalence_change, True, 0, _COARSE_LENGTHS
-            ),
-            "calibration": Rule(0.1 * chance, settings.min_brier_rise, True, 1, _COARSE_LENGTHS),
-        }
-        given: dict[Kind, Floats] = {}
-        sums = None if reference is None else measures.labelled_sums([reference])[..., 0]
+        self.watch = Watch(rules.label_measures(settings), rules.LABEL_RULES, settings, share)
+        self.opening, self.opened = NO_BINS, -math.inf
+        """Its first events or its reference, and the place at which those were complete."""
+        self.lender: LabelTrack | None = None
+        """The track to whose usual ranking this one is held, if it has not begun yet."""
+        self._probabilities = True
+        if reference is None:
+            return
         # A reference that lacks a class has no AUC, and gives nothing to these kinds.
-        if reference is not None and sums is not None and sums[measures.WEIGHT, 0] > 0:
-            given = _by_kind(sums)
-            rarer = min(reference.positives, reference.events - reference.positives)
+        if rarer := min(reference.positives, reference.events - reference.positives) // 2 * 2:
+            self.opening = merge([reference], _OPENING_BUDGET)
+            self.cuts, self._probabilities = m.class_cuts(reference), are_probabilities(reference)
+            self.watch.given = self._sums(reference)[..., 0]
             usual = self.cutter.min_per_class * reference.events // rarer
             self.cutter.blocks = 1
             self.cutter.events_in_blocks = max(usual, self.cutter.min_events)
-        self.watches = {kind: Watch(rule, 1, given.get(kind)) for kind, rule in rules.items()}
-        if reference is not None and given and not are_probabilities(reference):
-            del self.watches["calibration"]
 
-    def _measure(self, blocks: list[Blocks]) -> dict[Kind, Floats]:
-        calibration = self.watches.get("calibration")
-        if calibration is not None and calibration.blocks < DECIDING_BLOCKS:
-            first = islice(_each_block(blocks), DECIDING_BLOCKS - calibration.blocks)
-            if not all(map(are_probabilities, first)):
-                del self.watches["calibration"]
-        return _by_kind(measures.labelled_sums([part.content for part in blocks]))
+    def _measure(self, content: Content, places: Floats) -> Floats:
+        if (blocks := self.watch.history.blocks) < DECIDING_BLOCKS:
+            first = islice(_each_block(content), DECIDING_BLOCKS - blocks)
+            self._probabilities = self._probabilities and all(map(are_probabilities, first))
+        if self.lender and not blocks:
+            self.watch.borrow(self.lender.watch, places[0], m.AUC)
+        opening = 0 if self.cuts is not None else self._open(content, places)
+        sums = np.concatenate([self._sums(part) for part in content], axis=-1)
+        sums[:, m.HIGH_NEGATIVES :, :opening] = 0.0
+        return sums
+
+    def _sums(self, part: RawBlocks | Bins) -> Floats:
+        sums = m.labelled_sums(part, self.cuts)
+        if not self._probabilities:
+            sums[:, [m.BRIER, m.LOG_LOSS]] = 0.0
+        return sums
+
+    def _open(self, content: Content, places: Floats) -> int:
+        """Add blocks to the opening until it is complete, and say how many that took."""
+        taken = 0
+        for part in content:
+            if isinstance(part, RawBlocks):
+                ends = part.edges[1:]
+                positives = part.events.y_true.cumsum()[ends - 1] + self.opening.positives
+                rarer = np.minimum(positives, ends + self.opening.events - positives)
+                last = min(int(rarer.searchsorted(_OPENING_PER_CLASS)), len(ends) - 1)
+                part, taken = count(part.events.take(slice(ends[last]))), taken + last
+            self.opening = opening = merge([self.opening, part], _OPENING_BUDGET)
+            taken += 1
+            if min(opening.positives, opening.events - opening.positives) >= _OPENING_PER_CLASS:
+                self.cuts, self.opened = m.class_cuts(opening), float(places[taken - 1])
+                break
+        return taken
+
+    def kinds(self) -> dict[Kind, KindStatus]:
+        kinds = super().kinds()
+        if not self._probabilities:
+            del kinds["calibration"]
+        return kinds
+
+    def state(self) -> dict[str, Any]:
+        opening = self.opening.state() if self.opening.events else None
+        plain = [opening, self.opened, self._probabilities]
+        return super().state() | {"labels": plain}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        opening, self.opened, self._probabilities = state["labels"]
+        self.opening = Bins.from_state(opening) if opening else NO_BINS
 
 
-def _each_block(blocks: list[Blocks]) -> Iterator[Bins]:
-    for content, _, _ in blocks:
-        if isinstance(content, Bins):
-            yield content
+def _each_block(content: Content) -> Iterator[Bins]:
+    for part in content:
+        if isinstance(part, Bins):
+            yield part
         else:
-            for start, end in pairwise(content.edges):
-                yield count(content.events.take(slice(start, end)))
+            for start, end in pairwise(part.edges):
+                yield count(part.events.take(slice(start, end)))
 
 
-def _by_kind(sums: Floats) -> dict[Kind, Floats]:
-    return {"roc_auc": sums[:, 0:1], "prevalence": sums[:, 1:2], "calibration": sums[:, 2:3]}
-
-
-def _reported(value: float) -> float:
-    """Rounded, so that the order in which events were summed does not show."""
-    return round(float(value), 9)
+def _size(rule: rules.Rule, alarm: Alarm, running: Floats) -> float:
+    """The mean change from an episode's start up to these running sums."""
+    window, baseline = (
+        sums[:, rule.measures] for sums in (running - alarm.at_start, alarm.baseline)
+    )
+    gap = (noise.mean(window) - noise.expected(window, baseline)) * (window[m.WEIGHT] > 0)
+    return reported(gap[0] if len(gap) == 1 else np.abs(gap).max())

@@ -1,22 +1,27 @@
-"""The drift tests of all of one model's series."""
+"""The drift tests of all of one model's series, and the incidents that they add up to."""
 
 import json
-import logging
+import math
+from bisect import bisect_right, insort
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rocstream.arrays import Floats, Ints
-from rocstream.drift.feed import DriftFeed
-from rocstream.drift.results import DriftStatus, Incident, Kind
+from rocstream.batch import VERSION_FIELD
+from rocstream.drift.feed import WHOLE_SHARE, DriftFeed
+from rocstream.drift.readings import Finding
+from rocstream.drift.results import DriftStatus, FeedTrouble, Incident, Kind
 from rocstream.drift.settings import DriftSettings
+from rocstream.drift.tracks import LabelTrack
+from rocstream.monitor.causes import whole_of
+from rocstream.monitor.incidents import Incidents
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import PANE_BINS, MonitorSettings
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
-
-log = logging.getLogger("rocstream.drift")
 
 # Fixed, so that a report and the live service find the same episodes.
 _BUDGET = Budget(PANE_BINS)
@@ -26,16 +31,37 @@ class Alarms:
     def __init__(self, model: str, settings: MonitorSettings, reference: Reference) -> None:
         assert settings.drift is not None
         # A model's classes share its false-alarm chance.
-        chance = settings.drift.false_alarm_chance / max(len(settings.classes), 1)
+        self._classes = max(len(settings.classes), 1)
+        chance = settings.drift.false_alarm_chance / self._classes
         self._settings: DriftSettings = replace(settings.drift, false_alarm_chance=chance)
-        self._model, self._reference = model, reference
+        self._reference, self._threshold = reference, settings.threshold(model)
         self._feeds: dict[SeriesKey, DriftFeed] = {}
-        self._withheld = frozenset[Kind]()
+        self._incidents = Incidents(model, self._feeds)
+        # Where each segment began, in order.
+        self._births: list[float] = []
+        # The series that hold untested events, and the records of those that have not changed.
+        self._busy: set[SeriesKey] = set()
+        self._records: dict[SeriesKey, bytes] = {}
+        self._shown: dict[SeriesKey, tuple[DriftStatus, frozenset[Kind], DriftStatus]] = {}
 
     def _feed(self, key: SeriesKey) -> DriftFeed:
         if key not in self._feeds:
-            self._feeds[key] = DriftFeed(self._settings, _BUDGET, self._reference.find(key))
+            outlook = key.segment is None or key.field == VERSION_FIELD
+            share = partial(self._share, key.segment is None)
+            self._feeds[key] = DriftFeed(
+                self._settings, _BUDGET, self._reference.find(key), share, outlook, self._threshold
+            )
         return self._feeds[key]
+
+    def _share(self, is_whole: bool, place: float) -> float:
+        """The segments and versions so far share what the whole model leaves of the chance."""
+        segments = bisect_right(self._births, place) / self._classes
+        return WHOLE_SHARE if is_whole else (1 - WHOLE_SHARE) / max(segments, 1)
+
+    def _changing(self, key: SeriesKey) -> DriftFeed:
+        self._busy.add(key)
+        self._records.pop(key, None)
+        return self._feed(key)
 
     def add(
         self,
@@ -47,62 +73,119 @@ class Alarms:
         scored: bool,
         predicted: Floats | None,
         serials: Ints | None,
+        matured: bool = False,
     ) -> None:
         """Events with no times have no `stamps`, but `serials` that number them within the model.
 
         `predicted` has the predictions' times for pairs from the label join, and the arrivals of
-        live events with no times. It may hold NaN.
+        live events with no times. It may hold NaN. `matured` pairs come for the second time, once
+        labels of both classes have had time to come.
         """
-        self._feed(key).add(events, stamps, labelled=labelled, scored=scored)
+        if matured:
+            return
+        self._changing(key).add(
+            events, stamps, labelled=labelled, scored=scored, predicted=predicted, serials=serials
+        )
 
     def add_bins(self, key: SeriesKey, stamp: float, bins: Bins) -> None:
         """Add labelled events that a worker has counted, and that share a second."""
-        self._feed(key).add_pane(stamp, bins)
+        self._changing(key).add_pane(stamp, bins)
+
+    def note(self, trouble: FeedTrouble) -> None:
+        """Open, update or end an incident for a fault in the feed of labels."""
+        self._incidents.note(trouble)
 
     def advance(self, watermark_s: float, silent_s: float, withheld: frozenset[Kind]) -> None:
         """Test up to the watermark. Other models have run `silent_s` without this one."""
-        self._withheld = withheld
-        for key, feed in self._feeds.items():
-            for change in feed.advance(watermark_s):
-                if change.kind not in withheld:
-                    level = logging.WARNING if change.drifting else logging.INFO
-                    log.log(level, "%s: %s", key, change.describe())
+        self._incidents.withheld = withheld
+        due = {}
+        for key in self._busy:
+            feed = self._feeds[key]
+            unborn = feed.activity.first == math.inf
+            if any(pieces := feed.close(watermark_s)):
+                due[key] = pieces
+            if unborn and key.segment is not None and feed.activity.first < math.inf:
+                insort(self._births, feed.activity.first)
+        findings: list[tuple[SeriesKey, Finding]] = []
+        # Versions borrow from the whole model, which therefore goes first.
+        for key in sorted(due, key=lambda key: key.segment is not None):
+            feed = self._changing(key)
+            if key.field == VERSION_FIELD:
+                self._lend(key, feed)
+            findings += ((key, finding) for finding in feed.test(*due[key]))
+        if due:
+            self._incidents.take(findings)
+        for key in due:
+            self._feeds[key].settle()
+        self._busy = {key for key in self._busy if self._feeds[key].holds_events}
+        if silent_s:
+            self._incidents.retire_if_silent(silent_s)
+
+    def _lend(self, key: SeriesKey, feed: DriftFeed) -> None:
+        """A new version is held to the model's usual ranking."""
+        whole = self._feeds.get(whole_of(key))
+        if whole and isinstance(feed.labels, LabelTrack) and isinstance(whole.labels, LabelTrack):
+            feed.labels.lender = (
+                whole.labels if feed.labels.seen == feed.labels.cutter.seen else None
+            )
 
     def status(self, key: SeriesKey) -> DriftStatus:
         """The same object for as long as nothing changes."""
-        status, hidden = self._feed(key).status(), self._withheld
+        status, hidden = self._feed(key).status(), self._incidents.withheld
         if not hidden:
             return status
-        return replace(
-            status,
-            kinds={kind: found for kind, found in status.kinds.items() if kind not in hidden},
-            episodes=tuple(episode for episode in status.episodes if episode.kind not in hidden),
-        )
+        if (
+            key not in self._shown
+            or self._shown[key][0] is not status
+            or self._shown[key][1] != hidden
+        ):
+            kinds = {kind: found for kind, found in status.kinds.items() if kind not in hidden}
+            episodes = tuple(it for it in status.episodes if it.kind not in hidden)
+            self._shown[key] = status, hidden, replace(status, kinds=kinds, episodes=episodes)
+        return self._shown[key][2]
 
     def incidents(self) -> tuple[Incident, ...]:
-        return ()
+        return self._incidents.latest()
 
     def reset(self, keys: list[SeriesKey]) -> None:
         """Accept what these series do now as their normal."""
-        for key in keys:
-            self._feed(key).reset()
+        feeds = [self._changing(key) for key in keys]
+        self._incidents.accept(keys)
+        for feed in feeds:
+            feed.reset()
 
     def drop(self, key: SeriesKey) -> None:
         """The series has lost its place under the cap, or its field is no longer asked for."""
-        self._feeds.pop(key, None)
+        if key in self._feeds:
+            self._incidents.accept([key], "retired")
+            if (first := self._feeds.pop(key).activity.first) in self._births:
+                self._births.remove(first)
+            self._busy.discard(key)
+            self._records.pop(key, None)
+            self._shown.pop(key, None)
 
     def state(self) -> dict[str, Any]:
-        """A tree of records."""
-        feeds = self._feeds.items()
-        return {"series": {json.dumps(key): pack("drift", feed.state()) for key, feed in feeds}}
+        """A tree of records, in which a series that has not changed is the same object."""
+        for key in self._feeds.keys() - self._records.keys():
+            self._records[key] = pack("drift", self._feeds[key].state())
+        return {
+            "series": {json.dumps(key): self._records[key] for key in self._feeds},
+            "incidents": pack("incidents", self._incidents.state()),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
+        renewed = []
         for name, record in state.get("series", {}).items():
             key = SeriesKey(*json.loads(name))
-            self._feeds[key] = unpack(
-                "drift",
-                record,
-                lambda saved, key=key: DriftFeed.from_state(  # type: ignore[misc]
-                    saved, self._settings, _BUDGET, self._reference.find(key)
-                ),
-            )
+            if not unpack("drift", record, self._changing(key).restore):
+                renewed.append(key)
+        births = (
+            feed.activity.first for key, feed in self._feeds.items() if key.segment is not None
+        )
+        self._births = sorted(first for first in births if first < math.inf)
+        if "incidents" in state:
+            unpack("incidents", state["incidents"], self._incidents.restore)
+            self._incidents.accept(renewed)
+        else:
+            feeds = self._feeds.items()
+            self._incidents.take([(key, it) for key, feed in feeds for it in feed.open_alarms()])

@@ -1,0 +1,109 @@
+"""The running sums of a flow of blocks, kept ever more sparsely as they recede."""
+
+from typing import Any
+
+import numpy as np
+
+from rocstream.arrays import Bools, Floats, Ints
+from rocstream.drift.measures import PARTS
+
+PLACE, EVENTS, WHEN, BEGAN = range(4)
+"""The facts about a block:
+
+- PLACE: its end on the clock that all of a model's series share, in seconds or else in events;
+- EVENTS: the series' count of events at its end;
+- WHEN: its end on the predictions' clock, or NaN;
+- BEGAN: its start on that clock. A mark holds that of the block which follows it.
+"""
+# A mark whose number is a multiple of 2**k is kept for this many times 2**k blocks.
+_REACH = 12
+RECENT_BLOCKS = 32
+"""All the marks of this many blocks are kept."""
+
+_STRIDES = np.array([1] * 5 + [1 << octave for octave in range(28) for _ in range(2)])
+_LENGTHS = np.array([1, 2, 3, 4, 6, *([8, 11] * 28)]) * _STRIDES
+
+
+class History:
+    """Mark n holds the sums of the first n blocks, so any two marks give a window between them.
+
+    Six marks are kept for each doubling of age. A year of any traffic needs fewer than 200.
+    """
+
+    def __init__(self, measures: int) -> None:
+        self.blocks = 0
+        self.marks = np.zeros(1, dtype=np.int64)
+        self.sums = np.zeros((PARTS, measures, 1))
+        self.facts = np.array([[-np.inf], [0.0], [np.nan], [np.nan]])
+
+    def extend(self, sums: Floats, facts: Floats) -> None:
+        size = facts.shape[1]
+        self.marks = np.concatenate([self.marks, self.blocks + 1 + np.arange(size)])
+        self.blocks += size
+        self.sums = np.concatenate([self.sums, sums], axis=-1)
+        # Adding one block at a time gives the same bits however blocks are batched.
+        added = self.sums[..., -size - 1 :]
+        np.add.accumulate(added, axis=-1, out=added)
+        self.facts = np.concatenate([self.facts, facts], axis=-1)
+        self.facts[BEGAN, -size - 1 : -1] = facts[BEGAN]
+
+    def at(self, marks: Ints | int) -> Floats:
+        """The running sums at these marks, which must be among those kept."""
+        return self.sums.take(self.marks.searchsorted(marks), axis=-1)
+
+    def pick(self, measures: Ints, marks: Ints) -> Floats:
+        """The running sums of one measure at each of these marks."""
+        return self.sums[:, measures, self.marks.searchsorted(marks)]
+
+    def fact(self, which: int, marks: Ints | int) -> Any:
+        return self.facts[which, self.marks.searchsorted(marks)]
+
+    def last_by(self, place: float) -> int:
+        """The number of blocks that had ended by this place, among those not yet thinned."""
+        return int(self.marks[self.facts[PLACE].searchsorted(place, side="right") - 1])
+
+    def lasting(self, block: int) -> Ints:
+        """The marks up to this block that are sure to be held when it is the latest."""
+        marks = self.marks[: self.marks.searchsorted(block, side="right")]
+        return marks[_outlasts(marks, block)]
+
+    def thin(self, block: int) -> None:
+        """Drop the marks that no window needs which ends at this block or later."""
+        kept = _outlasts(self.marks, min(block, self.blocks - RECENT_BLOCKS + _REACH)).nonzero()[0]
+        self.marks, self.facts = self.marks[kept], self.facts[:, kept]
+        self.sums = self.sums.take(kept, axis=-1)
+
+    def state(self) -> list[Any]:
+        return [self.marks, self.sums, self.facts]
+
+    def restore(self, state: list[Any]) -> None:
+        self.marks, self.sums, self.facts = state
+        self.blocks = int(self.marks[-1])
+
+
+def _outlasts(marks: Ints, block: int) -> Bools:
+    kept: Bools = (marks + _REACH * (marks & -marks) >= block) | (marks == 0)
+    return kept
+
+
+def windows(first: int, last: int) -> tuple[Ints, Ints]:
+    """The starts and ends of the windows to test after each of these blocks, in order of end.
+
+    There are two lengths for each doubling. A long window is tested only when an eighth of it is
+    new, so a block costs nine tests on average, however old the stream is.
+
+    >>> [(int(start), int(end)) for start, end in zip(*windows(20, 20))]
+    [(19, 20), (18, 20), (17, 20), (16, 20), (14, 20), (12, 20), (9, 20), (4, 20)]
+    """
+    ends, usable = np.arange(first, last + 1), _LENGTHS.searchsorted(last, side="right")
+    due = (ends[:, None] & _STRIDES[:usable] - 1 == 0) & (ends[:, None] >= _LENGTHS[:usable])
+    row, length = due.nonzero()
+    ends = ends[row]
+    return ends - _LENGTHS[length], ends
+
+
+def lead_in(starts: Ints, ends: Ints) -> Ints:
+    """For each window, the mark at which a stretch before it begins, about three times as long."""
+    stride = 4 * _STRIDES[_LENGTHS.searchsorted(ends - starts)]
+    marks: Ints = np.maximum(starts - 3 * (ends - starts), 0) // stride * stride
+    return marks

@@ -1,0 +1,155 @@
+"""Where an incident lies and what happened, from the readings of all of a model's series."""
+
+import math
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import NamedTuple
+
+from rocstream.batch import VERSION_FIELD
+from rocstream.drift import measures as m
+from rocstream.drift.feed import DriftFeed
+from rocstream.drift.readings import Reading
+from rocstream.drift.tracks import Track
+from rocstream.snapshot import SeriesKey
+
+Readings = Mapping[SeriesKey, Reading]
+
+# The standard errors at which a difference is taken as real, once something is known to be wrong.
+CLEAR = 3.0
+_MAX_CAUSES = 10
+
+
+class Stretch(NamedTuple):
+    """A stretch of a model's past, as it was known at one place."""
+
+    feeds: Mapping[SeriesKey, DriftFeed]
+    since: float
+    until: float
+    place: float
+
+    def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> Reading | None:
+        feed = self.feeds.get(key)
+        track = feed and (feed.labels if labelled else feed.scores)
+        return track.read(measure, *self[1:]) if isinstance(track, Track) else None
+
+    def read_all(self, keys: Iterable[SeriesKey], measure: int, labelled: bool = True) -> Readings:
+        return {key: it for key in keys if (it := self.read(key, measure, labelled))}
+
+    def parts(self, like: SeriesKey) -> list[SeriesKey]:
+        """The segments and versions of the same class as this series, by field."""
+        keys = (it for it in self.feeds if it.segment is not None)
+        return sorted((it for it in keys if it.class_name == like.class_name), key=_by_field)
+
+    def versions(self, like: SeriesKey) -> list[SeriesKey]:
+        """Those that had begun to serve."""
+        keys = (key for key in self.parts(like) if key.field == VERSION_FIELD)
+        return [key for key in keys if self.feeds[key].activity.first <= self.place]
+
+    def new_versions(self, like: SeriesKey) -> list[SeriesKey]:
+        """Those that took over at about the stretch's start, or within it."""
+        found = {key: self.feeds[key].activity.first for key in self.versions(like)}
+        slack = min(self.until, self.place) - self.since
+        earliest = min(found.values(), default=0.0)
+        return [key for key, it in found.items() if it > earliest and it >= self.since - slack]
+
+
+def _by_field(key: SeriesKey) -> tuple[str, str]:
+    return key.field or "", key.segment or ""
+
+
+def whole_of(key: SeriesKey) -> SeriesKey:
+    return key._replace(segment=None, field=None)
+
+
+def _pooled(readings: Iterable[Reading], sign: float = 1.0) -> tuple[float, float]:
+    """The mean fall over these series, each weighted by its precision, and its standard error."""
+    weighted = [(1 / max(it.error, 1e-9) ** 2, sign * it.fall) for it in readings]
+    if not (total := sum(weight for weight, _ in weighted)):
+        return 0.0, math.inf
+    return sum(weight * fall for weight, fall in weighted) / total, total**-0.5
+
+
+def _fields(readings: Readings) -> list[Readings]:
+    found = groupby(readings.items(), key=lambda item: item[0].field)
+    return [dict(items) for _, items in found]
+
+
+def culprits(readings: Readings, sign: float) -> list[SeriesKey]:
+    """The segments of one field that hold most of a fall, or of a rise if `sign` is -1.
+
+    They must stand clearly apart from the rest of their field, and the field whose segments do
+    so most wins. So the carriers that use a broken airport are not blamed for it.
+    """
+    best, found = CLEAR, []
+    for field in _fields(readings):
+        fallen = {key: it for key, it in field.items() if -sign * it.z_sampling > CLEAR}
+        if not fallen:
+            continue
+        ranked = sorted(fallen, key=lambda key: sign * fallen[key].z_sampling)
+        for size in range(1, min(len(ranked), _MAX_CAUSES) + 1):
+            chosen = ranked[:size]
+            fall, error = _pooled((field[key] for key in chosen), sign)
+            rest, rest_error = _pooled((it for key, it in field.items() if key not in chosen), sign)
+            apart = (fall - rest) / math.hypot(error, rest_error)
+            if apart > best and rest < fall / 3:
+                best, found = apart, chosen
+    return found
+
+
+def is_mix(whole: Reading, readings: Readings) -> bool:
+    """Whether the whole has fallen although, by some field, its segments have not."""
+    for field in _fields(readings):
+        fall, error = _pooled(field.values())
+        covered = sum(it.events for it in field.values()) > whole.events / 2
+        if len(field) > 1 and covered and fall + error < whole.fall / 2:
+            return True
+    return False
+
+
+def is_two_scales(stretch: Stretch, key: SeriesKey) -> bool:
+    """Whether pooled ranking has fallen only because versions score on different scales."""
+    versions, whole = stretch.versions(key), stretch.read(whole_of(key), m.AUC)
+    if len(versions) < 2 or whole is None or whole.z_sampling > -2:
+        return False
+    readings = stretch.read_all(versions, m.AUC).values()
+    if len(readings) < 2 and not stretch.new_versions(key):
+        return False
+    within = sum(it.fall * it.events for it in readings)
+    return within <= whole.fall / 2 * sum(it.events for it in readings)
+
+
+def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:
+    readings = (stretch.read(key, decile, labelled=False) for decile in (8, 4, 7, 1))
+    return any(it and abs(it.fall) > 0.05 and abs(it.z) > 2.5 for it in readings)
+
+
+def sentence(
+    what: str,
+    why: str,
+    keys: list[SeriesKey],
+    since_s: float | None,
+    since_event: int,
+    measure: str,
+    reading: Reading,
+) -> str:
+    """One plain sentence on an incident. `keys` are its causes, or else its whole series."""
+    places = [_name(key) for key in keys if key.segment is not None]
+    if len(places) > 3:
+        places[2:] = [f"{len(places) - 2} more segments"]
+    where = f" in {' and '.join(places)}" if places else ""
+    if keys[0].class_name is not None:
+        where = f" for class {keys[0].class_name}{where}"
+    when = f"event {since_event:,}"
+    if since_s is not None:
+        when = f"{datetime.fromtimestamp(since_s, UTC):%Y-%m-%d %H:%M} UTC"
+    form = ".1%" if measure.startswith(("the share", "the positive")) else ".2f"
+    if abs(reading.fall) < 0.03 and form == ".2f":
+        form = ".3f"
+    numbers = f"{reading.current:{form}}, and usually {reading.low:{form}} to {reading.high:{form}}"
+    return f"{what}{where}, from about {when}{why and ', ' + why}: {measure} is {numbers}."
+
+
+def _name(key: SeriesKey) -> str:
+    field = "version" if key.field == VERSION_FIELD else key.field or "segment"
+    return f"{field} {key.segment}"

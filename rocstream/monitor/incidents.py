@@ -1,0 +1,406 @@
+"""From the alarms of all of a model's series to incidents: one for each thing gone wrong.
+
+Findings are taken in the order of their places, and every series is read as it was at that place.
+So incidents do not depend on how far each series has been tested ahead.
+"""
+
+import logging
+import math
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from rocstream.batch import VERSION_FIELD
+from rocstream.drift import measures as m
+from rocstream.drift.feed import DriftFeed
+from rocstream.drift.history import EVENTS, PLACE
+from rocstream.drift.readings import Finding
+from rocstream.drift.results import KINDS, Cause, Change, Ending, FeedTrouble, Incident, Kind
+from rocstream.drift.rules import BY_NAME
+from rocstream.drift.tracks import Track
+from rocstream.drift.usual import DAY_S, HOUR_S
+from rocstream.monitor import causes
+from rocstream.monitor.accounts import PRECEDENCE, account
+from rocstream.monitor.causes import CLEAR, Stretch, whole_of
+from rocstream.snapshot import SeriesKey
+
+log = logging.getLogger("rocstream.drift")
+
+MAX_INCIDENTS = 100
+# A version has stopped serving once it would have had this many events. A segment may sleep.
+_MISSED_EVENTS = 40
+_SEGMENT_SLEEP_S = 3 * DAY_S
+# The standard errors by which a series must still be off, when its episode outlasts an incident.
+_STILL_OFF = 4.0
+
+
+@dataclass
+class Symptom:
+    """An open episode of a rule that can open an incident."""
+
+    key: SeriesKey
+    rule: str
+    since: float
+    block: int
+    """That of its alarm."""
+    next_look: int
+    """The block of its series at which it is next looked at."""
+    case: int | None = None
+    """The number of the open incident that it belongs to."""
+    explained_until: float = -math.inf
+    """Only what follows this can make it an incident."""
+
+
+@dataclass
+class Case:
+    """An incident, with what is needed to follow it."""
+
+    number: int
+    incident: Incident
+    since: float
+    opened: float
+    """Its start, as `Finding.since`, and the place of its alarm."""
+    alarmed: dict[str, list[SeriesKey]] = field(default_factory=dict)
+    """For each rule, the series in which it has been set off."""
+    holders: list[SeriesKey] = field(default_factory=list)
+    """Its causes, or else the whole series."""
+    share: float = 1.0
+    until: float = math.inf
+    # How far the whole series has been checked for its first cause's events, and the events that
+    # it has had since the last of those.
+    checked_block: int = 0
+    missed: float = 0.0
+
+
+class Incidents:
+    def __init__(self, model: str, feeds: Mapping[SeriesKey, DriftFeed]) -> None:
+        self._model, self._feeds = model, feeds
+        self.withheld = frozenset[Kind]()
+        self._cases: list[Case] = []
+        self._symptoms: dict[tuple[SeriesKey, str], Symptom] = {}
+        self._count = 0
+
+    def latest(self) -> tuple[Incident, ...]:
+        return tuple(case.incident for case in self._cases)
+
+    def _open_cases(self) -> list[Case]:
+        return [case for case in self._cases if case.incident.ended is None and case.alarmed]
+
+    def take(self, findings: list[tuple[SeriesKey, Finding]]) -> None:
+        """Go through what all series have found in one step, and look again at what is open."""
+        waiting = deque(sorted(findings, key=lambda it: (it[1].place, _rank(it[0]))))
+        while waiting or self._symptoms:
+            looks = [
+                (place, _rank(it.key), it.rule, partial(self._look, it))
+                for it in self._symptoms.values()
+                if (place := self._place_of(it.key, it.rule, it.next_look)) is not None
+            ]
+            looks += [
+                (
+                    place,
+                    _rank(case.holders[0]),
+                    str(case.number),
+                    partial(self._check_serving, case),
+                )
+                for case in self._open_cases()
+                if (place := self._next_check(case)) is not None
+            ]
+            look = min(looks, key=lambda it: it[:3], default=None)
+            if waiting and (look is None or waiting[0][1].place <= look[0]):
+                self._take(*waiting.popleft())
+            elif look is None:
+                break
+            else:
+                look[3](look[0])
+
+    def _place_of(self, key: SeriesKey, rule: str, block: int) -> float | None:
+        """Where this block ended, if it has."""
+        track = self._feeds[key].track_of(BY_NAME[rule].kind)
+        if isinstance(track, Track) and block <= track.watch.history.blocks:
+            return float(track.watch.history.fact(PLACE, block))
+        return None
+
+    def _take(self, key: SeriesKey, finding: Finding) -> None:
+        rule, name = finding.rule, finding.rule.name
+        if name != "roc_auc" or not finding.change.drifting:
+            self._record(key, finding)
+        if not finding.change.drifting:
+            if (symptom := self._symptoms.pop((key, name), None)) is not None:
+                self._recover(symptom, finding)
+        elif rule.pages or (name == "calibration" and key.segment is None):
+            symptom = Symptom(key, name, finding.since, finding.block, finding.block + 1)
+            self._symptoms[key, name] = symptom
+            self._judge(symptom, finding.place, finding)
+
+    def _record(self, key: SeriesKey, finding: Finding) -> None:
+        if self._feeds[key].record(finding) and finding.change.kind not in self.withheld:
+            log.info("%s: %s", key, finding.change.describe())
+
+    def _look(self, symptom: Symptom, place: float) -> None:
+        """Looks come ever more rarely: when an episode has grown by a quarter."""
+        symptom.next_look += min((symptom.next_look - symptom.block) // 4 + 1, 256)
+        case = next((it for it in self._cases if it.number == symptom.case), None)
+        if case is None:
+            self._judge(symptom, place, None)
+        elif symptom is self._leading(case, symptom.rule)[0]:
+            self._describe(case, place)
+            if not case.incident.confirmed and self._cleared_by_labels(case, place):
+                self._close(case, place, "recovered", place)
+
+    def _judge(self, symptom: Symptom, place: float, finding: Finding | None) -> None:
+        """Let a symptom join an incident or open one, unless something harmless explains it."""
+        key, rule = symptom.key, symptom.rule
+        stretch = Stretch(self._feeds, max(symptom.since, symptom.explained_until), math.inf, place)
+        if not self._is_harmful(symptom, stretch, finding):
+            return
+        if rule == "roc_auc":
+            self._record(key, finding or self._late_finding(symptom, stretch))
+        for past in self._cases[::-1]:
+            if past.incident.ended and past.alarmed and stretch.since < past.until:
+                # It is the echo of an incident that has ended, as from slow segments or labels.
+                if rule != "outlook" and not past.incident.confirmed:
+                    past.alarmed.setdefault(rule, []).append(key)
+                    self._describe(past, place)
+                accepted = past.incident.ended == "accepted" or rule == "outlook"
+                symptom.explained_until = math.inf if accepted else past.until
+                return
+        case = next(
+            (it for it in self._open_cases()[::-1] if self._fits(it, symptom, stretch)), None
+        )
+        new = case is None
+        if case is None:
+            case = self._open(stretch.since, place, self._incident(key, stretch.since, place))
+        symptom.case = case.number
+        if key not in (alarmed := case.alarmed.setdefault(rule, [])):
+            alarmed.append(key)
+        if new or len(alarmed) <= 2 or key.segment is None:
+            self._describe(case, place, finding)
+        if new:
+            log.warning("%s: incident: %s", SeriesKey(self._model), case.incident.summary)
+
+    def _is_harmful(self, symptom: Symptom, stretch: Stretch, finding: Finding | None) -> bool:
+        key, rule = symptom.key, symptom.rule
+        if BY_NAME[rule].kind in self.withheld or stretch.since == math.inf:
+            return False
+        if rule == "outlook":
+            return finding is not None and self._labels_are_awaited(key, stretch)
+        if finding is not None and finding.change.measure is not None:
+            return True  # One of river's detectors, which have nothing more to read.
+        if rule == "calibration":
+            rate = stretch.read(key, m.PREVALENCE)
+            steady = rate is not None and abs(rate.z_sampling) < CLEAR
+            fit = stretch.read(key, m.BRIER)
+            worse = fit is not None and fit.z > _STILL_OFF
+            unplanned = not stretch.new_versions(key)
+            return steady and worse and unplanned and causes.scores_moved(stretch, key)
+        if rule == "roc_auc" and key.field != VERSION_FIELD:
+            if causes.is_two_scales(stretch, key):
+                return False
+            if finding is not None and finding.blocks <= 3 and stretch.new_versions(key):
+                # So few blocks may span the change of version.
+                symptom.explained_until = finding.until
+                return False
+        if finding is not None:
+            return True
+        reading = stretch.read(key, BY_NAME[rule].measures[0])
+        if rule == "vanished":
+            empty = reading is not None and min(reading.current, 1 - reading.current) < 1e-3
+            return empty and reading is not None and abs(reading.z_sampling) > _STILL_OFF
+        return reading is not None and reading.z < -_STILL_OFF
+
+    def _late_finding(self, symptom: Symptom, stretch: Stretch) -> Finding:
+        """The alarm of an episode that had been held back."""
+        reading = stretch.read(symptom.key, m.AUC)
+        assert reading is not None
+        at, time = self._moment(symptom.key, stretch.place, alone=True)
+        change = Change("roc_auc", True, at, time, reading.usual, reading.current)
+        return Finding(change, -reading.fall, BY_NAME["roc_auc"], 0, 0, *[stretch.place] * 3)
+
+    def _labels_are_awaited(self, key: SeriesKey, stretch: Stretch) -> bool:
+        if self._feeds[key].activity.first_unlabelled > stretch.place:
+            return False
+        scores, labels = stretch.read(key, 0, labelled=False), stretch.read(key, m.PREVALENCE)
+        return labels is None or scores is None or labels.events < scores.events / 2
+
+    def _cleared_by_labels(self, case: Case, place: float) -> bool:
+        reading = Stretch(self._feeds, case.since, math.inf, place).read(case.holders[0], m.AUC)
+        return reading is not None and reading.z > -2 and reading.fall + 2 * reading.error < 0.03
+
+    def _fits(self, case: Case, symptom: Symptom, stretch: Stretch) -> bool:
+        """Whether a symptom is part of an open incident.
+
+        It is not if it began clearly later, and is more than that incident's causes explain.
+        """
+        found = case.incident.causes
+        if not found or symptom.since <= case.opened or symptom.key in case.holders:
+            return True
+        reading, depth = stretch.read(symptom.key, m.AUC), found[0].usual - found[0].current
+        if symptom.rule != "roc_auc" or reading is None or "roc_auc" not in case.alarmed:
+            return symptom.rule != "vanished" or "vanished" in case.alarmed
+        if symptom.key.segment is None:
+            return reading.fall < 2 * depth * case.share * len(found)
+        if symptom.key.field == found[-1].field:
+            return False
+        # Segments of other fields overlap the causes, and fall with them.
+        stretch_parts = stretch.read_all(stretch.parts(symptom.key), m.AUC)
+        return reading.fall < depth / 2 or causes.culprits(stretch_parts, 1.0)[:1] != [symptom.key]
+
+    def _leading(self, case: Case, rule: str) -> list[Symptom]:
+        """The open symptoms whose recovery would end an incident."""
+        found = [it for it in self._symptoms.values() if (it.case, it.rule) == (case.number, rule)]
+        return [it for it in found if it.key in case.holders] or found
+
+    def _recover(self, symptom: Symptom, finding: Finding) -> None:
+        for case in self._open_cases():
+            if case.number == symptom.case:
+                leads = symptom.key in case.holders
+                if not any(
+                    it.key in case.holders or not leads for it in self._leading(case, symptom.rule)
+                ):
+                    self._close(case, finding.place, "recovered", finding.since)
+
+    def _next_check(self, case: Case) -> float | None:
+        if not case.incident.causes or whole_of(case.holders[0]) not in self._feeds:
+            return None
+        return self._place_of(whole_of(case.holders[0]), "score", case.checked_block + 1)
+
+    def _check_serving(self, case: Case, place: float) -> None:
+        """After each block of the whole model's scores, see whether the causes have had any."""
+        track = self._feeds[whole_of(case.holders[0])].scores
+        assert isinstance(track, Track)
+        history, block = track.watch.history, case.checked_block + 1
+        is_version = case.holders[0].field == VERSION_FIELD
+        holders = [key for key in case.holders[: 1 if is_version else None] if key in self._feeds]
+        last = max((self._feeds[key].activity.last_by(place) for key in holders), default=-math.inf)
+        case.checked_block = block
+        case.missed += history.fact(EVENTS, block) - history.fact(EVENTS, block - 1)
+        if last > history.fact(PLACE, block - 1):
+            case.missed = 0.0
+        awake = is_version or track.time_s is None or place - last > _SEGMENT_SLEEP_S
+        if awake and case.missed * case.share >= _MISSED_EVENTS:
+            self._close(case, place, "retired", place)
+
+    def retire_if_silent(self, silent_s: float) -> None:
+        """Other models have gone on for this long without this one."""
+        for case in self._open_cases():
+            activity = self._feeds[whole_of(case.holders[0])].activity
+            life_s = activity.last - activity.first
+            patience_s = max(3 * activity.longest_gap, min(life_s / 10, HOUR_S), 60.0)
+            if silent_s > patience_s:
+                timed = case.incident.alarm_time is not None
+                place = max(activity.last + patience_s * timed, case.opened)
+                self._close(case, place, "retired", activity.last)
+
+    def accept(self, keys: list[SeriesKey], ended: Ending = "accepted") -> None:
+        """These series are about to start anew, or to go."""
+        for case in self._open_cases():
+            if set(case.holders) <= set(keys) or case.holders[0] in keys[:1]:
+                place = max(self._feeds[whole_of(case.holders[0])].activity.last, case.opened)
+                self._close(case, place, ended, place)
+        self._symptoms = {at: it for at, it in self._symptoms.items() if it.key not in keys}
+
+    def note(self, trouble: FeedTrouble) -> None:
+        """Open, update or end the incident for a fault in the feed of labels."""
+        kinds, whole = (trouble.kind,), next(iter(self._feeds), None)
+        case = next((it for it in self._cases[::-1] if it.incident.kinds == kinds), None)
+        if case is None or case.incident.ended:
+            if trouble.end_time is not None:
+                return
+            times = trouble.began_time, trouble.alarm_time, None, None
+            at = self._feeds[whole_of(whole)].labels.seen if whole else 0
+            incident = Incident(self._model, kinds, *times, (), 0.0, "", at, at, None)
+            case = self._open(0.0, 0.0, incident)
+            log.warning("%s: incident: %s", SeriesKey(self._model), trouble.summary)
+        case.incident = replace(case.incident, size=trouble.size, summary=trouble.summary)
+        if trouble.end_time is not None:
+            ending = {"end_time": trouble.end_time, "end_event": case.incident.alarm_event}
+            case.incident = replace(case.incident, ended="recovered", **ending)  # type: ignore[arg-type]
+            log.info("%s: incident recovered: %s", SeriesKey(self._model), trouble.summary)
+
+    def _moment(
+        self, key: SeriesKey, place: float, alone: bool = False
+    ) -> tuple[int, float | None]:
+        """The count of the model's events at a place, or of this series' `alone`; and its time."""
+        feed = self._feeds.get(key if alone else whole_of(key), self._feeds.get(key))
+        assert feed is not None
+        timed = feed.scores.time_s is not None or feed.labels.time_s is not None
+        track = feed.labels if alone else feed.scores
+        if not (timed or alone):
+            return int(max(place, -1)) + 1, None
+        return track.events_by(place), place if timed else None
+
+    def _incident(self, key: SeriesKey, since: float, place: float) -> Incident:
+        (at, time), timed = self._moment(key, place), self._moment(key, place)[1] is not None
+        track = self._feeds.get(whole_of(key), self._feeds[key]).scores
+        began = track.events_by(place, since) if timed else self._moment(key, since)[0]
+        began_time = float(math.floor(since)) if timed else None
+        return Incident(self._model, (), began_time, time, None, None, (), 0.0, "", began, at, None)
+
+    def _open(self, since: float, place: float, incident: Incident) -> Case:
+        self._count += 1
+        self._cases.append(Case(self._count, incident, since, place))
+        if len(self._cases) > MAX_INCIDENTS:
+            self._cases.remove(
+                next((it for it in self._cases if it.incident.ended), self._cases[0])
+            )
+        return self._cases[-1]
+
+    def _describe(self, case: Case, place: float, finding: Finding | None = None) -> None:
+        """Bring an incident's kinds, causes, size and sentence up to date."""
+        incident, names = case.incident, [name for name in PRECEDENCE if name in case.alarmed]
+        alarmed = case.alarmed[names[0]]
+        found = account(names[0], alarmed, Stretch(self._feeds, case.since, case.until, place))
+        kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
+        kinds = sorted({*kinds}, key=lambda it: (it != kinds[0], KINDS.index(it)))
+        incident = replace(incident, kinds=tuple(kinds), confirmed=names != ["outlook"])
+        if found is None and finding is not None and not incident.summary:
+            case.holders = [whole_of(alarmed[0])]
+            incident = replace(incident, size=finding.size, summary=finding.change.describe())
+        elif found is not None:
+            if found.keys[0] not in case.holders[:1]:
+                whole = self._feeds.get(whole_of(found.keys[0]))
+                if whole and isinstance(whole.scores, Track):
+                    case.checked_block, case.missed = whole.scores.watch.history.last_by(place), 0.0
+            case.holders, case.share = found.keys, found.share
+            start = incident.began_time, incident.began_event
+            summary = causes.sentence(
+                found.what, found.why, found.keys, *start, found.measure, found.reading
+            )
+            size = round(-found.reading.fall, 9)
+            incident = replace(incident, causes=found.causes, size=size, summary=summary)
+        case.incident = incident
+
+    def _close(self, case: Case, place: float, ended: Ending, until: float) -> None:
+        case.until = until
+        if ended == "recovered":
+            self._describe(case, place)
+        at, time = self._moment(case.holders[0], place)
+        case.incident = replace(case.incident, end_time=time, end_event=at, ended=ended)
+        for symptom in self._symptoms.values():
+            if symptom.case == case.number:
+                symptom.case = None
+                symptom.explained_until = math.inf if ended == "accepted" else until
+        log.info("%s: incident %s: %s", SeriesKey(self._model), ended, case.incident.summary)
+
+    def state(self) -> list[Any]:
+        cases = [astuple(case) for case in self._cases]
+        return [self._count, cases, [astuple(symptom) for symptom in self._symptoms.values()]]
+
+    def restore(self, state: list[Any]) -> None:
+        self._count, cases, symptoms = state
+        for number, fields, since, opened, alarmed, holders, *rest in cases:
+            incident = Incident(*fields)
+            found = tuple(Cause(*cause) for cause in fields[6])
+            incident = replace(incident, kinds=tuple(incident.kinds), causes=found)
+            alarmed = {rule: [SeriesKey(*key) for key in keys] for rule, keys in alarmed.items()}
+            holders = [SeriesKey(*key) for key in holders]
+            self._cases.append(Case(number, incident, since, opened, alarmed, holders, *rest))
+        for key, rule, *rest in symptoms:
+            self._symptoms[SeriesKey(*key), rule] = Symptom(SeriesKey(*key), rule, *rest)
+
+
+def _rank(key: SeriesKey) -> tuple[bool, str, str, str]:
+    """An order for series that alarm at one place: the whole model first."""
+    return key.segment is not None, key.field or "", key.segment or "", key.class_name or ""
