@@ -193,7 +193,7 @@ class LabelJoin:
             if len(found.places):
                 found = found.take(found.places.argsort())
                 pairs = remembered.to_batch(predictions.take(found.places), found.labels["label"])
-                yield replace(pairs, time=stamps[found.places], stamp=stamps[found.places])
+                yield replace(pairs, stamp=stamps[found.places])
 
     def _expire(self, before: float | None) -> Iterator[Batch]:
         progress, remembered = self._progress, self._remembered

@@ -13,7 +13,7 @@ import numpy as np
 from rocstream.batch import Batch, Role
 from rocstream.drift.results import FeedTrouble, Kind
 from rocstream.errors import UserError
-from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin, Passed, Released
+from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin, Matured, Released
 from rocstream.metrics import Sample
 
 # Nothing says that an HTTP client or a pipe still has a backlog to send. So there, a prediction
@@ -33,7 +33,6 @@ class Withholding(NamedTuple):
 
 
 JoinOutput = Batch | FeedTrouble | Withholding
-Outcome = JoinOutput
 
 
 class JoinSettings(NamedTuple):
@@ -101,6 +100,7 @@ class Joining:
         """The input has ended. A prediction whose deadline is still ahead stays pending."""
         if not self._labels_may_come:
             yield from self._expire(self._passed)
+            yield from self._join.conclude()
 
     @property
     def _labels_may_come(self) -> bool:
@@ -129,8 +129,13 @@ class Joining:
         for step in self._join.advance(passed):
             if isinstance(step, Released):
                 yield _in_role(step.pairs, Role.PAIR)
-            elif isinstance(step, Passed):
+            elif isinstance(step, Matured):
+                yield _in_role(step.pairs, Role.MATURED)
+            elif isinstance(step, FeedTrouble):
+                yield step
+            elif self.withheld != self._biased_kinds():
                 self.withheld = self._biased_kinds()
+                yield Withholding(step.time_s, self.withheld)
 
     def _biased_kinds(self) -> frozenset[Kind]:
         """If one class is labelled sooner, the mix of completed pairs swings with the traffic."""
