@@ -117,8 +117,6 @@ class Server:
         """Let go of the address, whether or not it has served."""
         self._socket.close()
 
-    server_close = close
-
     def _screen(
         self, method: str, path: str, headers: Mapping[str, str], length: int
     ) -> Response | None:

@@ -115,14 +115,14 @@ class FollowedFiles(Source):
             try:
                 begun = _Round(ledger.count(spans), spans, by_time)
                 events = self._events_of(begun, 0)
-                first = [*itertools.islice(events, 1)]
+                first = _first_events(events)
             except PartError as error:
                 spans = [span for span in spans if span.part is not error.part]
                 if strict and not spans and (ledger.one_file or ledger.is_at_rest(error.part)):
                     raise
                 ledger.set_aside(error.part, error)
                 continue
-            ledger.was_read(spans, begun.marks)
+            ledger.accept(spans, begun.marks, first[-1].batch if first else None)
             yield from itertools.chain([begun], first, events)
             return
 
@@ -198,3 +198,13 @@ class FollowedFiles(Source):
 
     def close(self) -> None:
         self._items.close(wait_s=3)
+
+
+def _first_events(events: Iterator[Decoded]) -> list[Decoded]:
+    """Up to the first batch with a usable event, unless that is far off."""
+    first = []
+    for decoded in itertools.islice(events, 20):
+        first.append(decoded)
+        if len(decoded.batch):
+            break
+    return first

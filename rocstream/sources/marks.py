@@ -26,6 +26,8 @@ class Mark(NamedTuple):
     """The part's, if it has not changed since all of those bytes were last read."""
     open_ended: bool = False
     """Whether its writer has been seen to leave a whole row with no line end."""
+    first_events: int | None = None
+    """A checksum of the first events that were read with it, whatever their format and labels."""
 
     def extended(self, span: Span) -> "Mark":
         part, end = span.part, span.end
@@ -38,7 +40,7 @@ class Mark(NamedTuple):
                 self.open_ended and span.start == self.size
             )
         stamp = self.stamp if self.size else part.stamp
-        return Mark(end, checksum, opening, ends, stamp, open_ended)
+        return Mark(end, checksum, opening, ends, stamp, open_ended, self.first_events)
 
     def fits(self, part: Part, quickly: bool = False) -> bool:
         """Whether the part begins with the bytes that were counted."""

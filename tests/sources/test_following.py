@@ -194,6 +194,19 @@ def test_new_parts_count_once_in_order_of_time_whatever_their_names():
             follower.restart("other")
 
 
+def test_parts_that_are_written_again_under_new_names_are_refused():
+    os.mkdir("lake")
+    table([*range(40)]).to_parquet("lake/part-a.parquet")
+    with closing(Follower("lake")) as follower:
+        follower.catch_up()
+        os.remove("lake/part-a.parquet")
+        for part in range(2):
+            write(f"lake/part-b{part}.csv", HEADER + rows(range(part, 50, 2)))
+        with pytest.raises(StateError, match="counted already"):
+            follower.catch_up()
+        assert follower.scores == [*range(40)]
+
+
 def test_a_restart_within_a_round_goes_on_after_its_last_event(monkeypatch):
     monkeypatch.setattr("rocstream.sources.sorting._BLOCK_EVENTS", 10)
     monkeypatch.setattr("rocstream.sources.sorting._BATCH_EVENTS", 10)
