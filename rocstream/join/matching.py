@@ -124,7 +124,7 @@ class LabelJoin:
 
     def conclude(self) -> Iterator[FeedTrouble]:
         """The input has ended, so judge the feed by all that has come."""
-        yield from self._feed.conclude(self._remembered.labels)
+        yield from self._feed.conclude(self._progress.watermark_s, self._remembered.labels)
 
     def finish(self) -> Iterator[Batch]:
         """End every wait, and give the pairs that were held. Read it to the end.

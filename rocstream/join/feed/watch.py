@@ -106,10 +106,14 @@ class LabelFeed:
             if minute >= course.next_review and course.last_event >= course.reviewed:
                 yield from self._review(labels, waited=False)
 
-    def conclude(self, labels: Side) -> Iterator[FeedTrouble]:
-        """The events of the last two minutes are all there will be."""
-        if self._course.first_event is not None:
-            yield from self._pass(self._course.passed + 2)
+    def conclude(self, time_s: float, labels: Side) -> Iterator[FeedTrouble]:
+        """The input has ended with the watermark at this time, just short of its last events."""
+        course = self._course
+        if (
+            course.first_event is not None
+            and (minute := int(time_s // MINUTE_S) + 2) > course.passed
+        ):
+            yield from self._pass(minute)
             yield from self._review(labels, waited=self._wait_s == math.inf)
 
     def _pass(self, minute: int) -> Iterator[FeedTrouble]:
