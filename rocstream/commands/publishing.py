@@ -39,6 +39,7 @@ class Publisher:
         self._gauges = self.report.snapshot, b""
         self._renderer, self._rendering = Exposition(), threading.Lock()
         self._rendered: tuple[Snapshot | None, bytes] = None, b""
+        self._rendering_whole = False
         self._credit_s = _SAVED_UP_S
         self._published_at = self._changed_at = time.monotonic()
         self._cost_s = 0.0
@@ -55,6 +56,8 @@ class Publisher:
         else:
             self._wanted.set()
         snapshot, health = self._gauges
+        if self._rendering_whole and self._rendered[0]:
+            return self._rendered[1] + health  # A scrape does not wait for the next snapshot.
         return self._render(snapshot) + health
 
     def watched_report(self) -> Report:
@@ -112,7 +115,10 @@ class Publisher:
         if snapshot == self.report.snapshot:
             snapshot = self.report.snapshot
         if segments:
+            self._render(self.report.snapshot)
+            self._rendering_whole = True
             self._render(snapshot)
+            self._rendering_whole = False
         health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
         self._gauges = snapshot, health
         self.report = replace(self.report, snapshot=snapshot, join=pipeline.join_stats())

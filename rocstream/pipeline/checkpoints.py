@@ -13,7 +13,7 @@ from rocstream.pipeline.store import StateError, Store, Tree, damaged, explained
 
 _INTERVAL_S = 5.0
 # Saving takes at most this share of the time, however large the state.
-_SHARE = 0.02
+_SHARE = 0.01
 
 
 class SavedSettings(Protocol):
