@@ -54,3 +54,28 @@ def dependent_stream(seed, size, auc=0.85, spell=50):
     gap = gap_for(auc)
     logit = rng.normal(size=size) + (gap + 0.3 * lift) * (y_true - 0.5) + 0.2 * offset
     return y_true, sigmoid(gap * logit)
+
+
+DAY, HOUR = 86_400.0, 3600.0
+MONDAY = 1_767_571_200.0
+
+
+def cycling(seed, days, daily, prevalence=0.2, swing=0.3, wander=0.04, start=MONDAY):
+    """Times, labels and calibrated logits of a healthy stream with a daily and a weekly cycle.
+
+    Nights and weekends have less traffic, more positives, higher scores and worse ranking. The gap
+    between the classes is 1.8, less `swing` at night, and wanders by `wander` from day to day.
+    """
+    rng = np.random.default_rng(seed)
+    time = np.sort(rng.uniform(0, days * DAY, int(days * daily * 1.6))) + start
+    night = (1 + np.cos(2 * np.pi * (time / DAY - 0.1))) / 2
+    kept = rng.random(len(time)) < 1 - 0.75 * night
+    time, night = time[kept], night[kept]
+    off = night + 0.5 * ((time - MONDAY) // DAY % 7 >= 5)
+    knots = np.arange(days + 2) * DAY + start
+    slow = [np.interp(time, knots, rng.normal(0, wander, len(knots))) for _ in range(2)]
+    rate = sigmoid(np.log(prevalence / (1 - prevalence)) + 2 * swing * off + 2 * slow[0])
+    y_true = rng.random(len(time)) < rate
+    gap = 1.8 - swing * off + slow[1]
+    logit = gap * (rng.normal(size=len(time)) + gap * (y_true - 0.5)) + np.log(rate / (1 - rate))
+    return time, y_true, logit

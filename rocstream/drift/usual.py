@@ -172,7 +172,10 @@ class Learner:
         self._pairs = self._pairs / np.maximum(self._pairs[_PAIRS] / _MOST_PAIRS, 1.0)
         if self._hours is None or not age_s > DAY_S:
             return usual
-        return usual._replace(cycle=self._cycle(usual, age_s))
+        if (cycle := self._cycle(usual, age_s)) is not None and age_s < 3 * WEEK_S:
+            # Much of what has passed for wander so far was the cycle, which is now known better.
+            self._pairs = self._pairs / np.clip(self._pairs[_PAIRS] / 6, 1.0, 3.0)
+        return usual._replace(cycle=cycle)
 
     def _steps(self) -> Floats:
         scales = max(int((self._pairs[_PAIRS].max(axis=0) >= _FEWEST_PAIRS).sum()), 1)

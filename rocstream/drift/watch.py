@@ -18,7 +18,7 @@ from rocstream.drift.usual import DAY_S, HOUR_S, WEEK_S, Learner, Usual, unfamil
 # Testing starts after this many blocks, or after the smaller number if blocks are large or the
 # reference was given.
 _WARM_UP_BLOCKS, DECIDING_BLOCKS = 8, 4
-_LARGE_BLOCK_EVENTS = 2000
+LARGE_BLOCK_EVENTS = 2000
 _MAX_REVIEW_BLOCKS = 2048
 # Blocks are learned this long after they are tested, so that an alarm can still keep them out.
 _LAG_BLOCKS = 24
@@ -296,12 +296,13 @@ class Watch:
 
     def _is_mild(self, rule: Rule, alarm: Alarm) -> bool:
         """Were a young series to leave out every dip, it would never learn how far it wanders."""
-        if not self.usual.steps.any() or not rule.pages:
-            return bool(self.usual.steps.any())
+        wanders = bool(self.usual.steps.any() or self.standings[rule.name].floor)
+        if not (wanders and rule.pages):
+            return wanders
         main = rule.measures[0]
         window = (self.history.at(alarm.block) - alarm.at_start)[:, main]
         odds = noise.log_odds(np.array([noise.mean(window), noise.level(alarm.baseline)[main]]))
-        return bool(self._terms[2] < _YOUTH_S and abs(odds[0] - odds[1]) < 1 and window[WEIGHT])
+        return bool(not self._terms[2] > _YOUTH_S and abs(odds[0] - odds[1]) < 1 and window[WEIGHT])
 
     def _lacks_a_class(self, rule: Rule, sums: Floats) -> Bools:
         """Which windows have next to none of a class of which they would usually have a dozen."""
@@ -399,7 +400,7 @@ class Watch:
 
     def _review(self) -> None:
         history, blocks = self.history, self.history.blocks
-        large = history.facts[EVENTS, -1] >= _LARGE_BLOCK_EVENTS * blocks
+        large = history.facts[EVENTS, -1] >= LARGE_BLOCK_EVENTS * blocks
         if not (self.reviewed or large or self.given.any() or blocks >= _WARM_UP_BLOCKS):
             return
         marks = history.lasting(blocks)

@@ -1,19 +1,23 @@
 """The drift tests of all of one model's series, and the incidents that they add up to."""
 
 import json
+import logging
 import math
 from bisect import bisect_right, insort
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rocstream.arrays import Floats, Ints
+import numpy as np
+
+from rocstream.arrays import Floats, Ints, run_starts
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift.feed import WHOLE_SHARE, DriftFeed
 from rocstream.drift.readings import Finding
 from rocstream.drift.results import DriftStatus, FeedTrouble, Incident, Kind
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.tracks import LabelTrack
+from rocstream.drift.watch import DECIDING_BLOCKS, LARGE_BLOCK_EVENTS
 from rocstream.monitor.causes import whole_of
 from rocstream.monitor.incidents import Incidents
 from rocstream.monitor.reference import Reference
@@ -25,9 +29,14 @@ from rocstream.snapshot import SeriesKey
 
 # Fixed, so that a report and the live service find the same episodes.
 _BUDGET = Budget(PANE_BINS)
+_FEW_SECONDS = 9
+
+log = logging.getLogger("rocstream.drift")
 
 
 class Alarms:
+    """One object for each model. The whole model's events must be added before its segments'."""
+
     def __init__(self, model: str, settings: MonitorSettings, reference: Reference) -> None:
         assert settings.drift is not None
         # A model's classes share its false-alarm chance.
@@ -37,12 +46,19 @@ class Alarms:
         self._reference, self._threshold = reference, settings.threshold(model)
         self._feeds: dict[SeriesKey, DriftFeed] = {}
         self._incidents = Incidents(model, self._feeds)
+        # Where one class is labelled sooner, the tests of the pairs whose labels have had time.
+        self._matured: dict[SeriesKey, DriftFeed] = {}
+        # While events have few distinct times: those, and the same tests with no times.
+        self._seconds: set[float] = set()
+        self._in_own_order: Alarms | None = None
+        if settings.in_order:
+            self._in_own_order = Alarms(model, replace(settings, in_order=False), reference)
         # Where each segment began, in order.
         self._births: list[float] = []
         # The series that hold untested events, and the records of those that have not changed.
         self._busy: set[SeriesKey] = set()
         self._records: dict[SeriesKey, bytes] = {}
-        self._shown: dict[SeriesKey, tuple[DriftStatus, frozenset[Kind], DriftStatus]] = {}
+        self._shown: dict[SeriesKey, tuple[list[object], DriftStatus]] = {}
 
     def _feed(self, key: SeriesKey) -> DriftFeed:
         if key not in self._feeds:
@@ -82,13 +98,46 @@ class Alarms:
         labels of both classes have had time to come.
         """
         if matured:
+            self._matured_feed(key).add(events, stamps, scored=False, predicted=predicted)
             return
+        if self._in_own_order is not None:
+            self._add_in_own_order(key, events, stamps, labelled, scored, serials)
         self._changing(key).add(
             events, stamps, labelled=labelled, scored=scored, predicted=predicted, serials=serials
         )
 
+    def _matured_feed(self, key: SeriesKey) -> DriftFeed:
+        if key not in self._matured:
+            share = partial(self._share, key.segment is None)
+            self._matured[key] = DriftFeed(
+                self._settings, _BUDGET, self._reference.find(key), share
+            )
+        return self._matured[key]
+
+    def _add_in_own_order(
+        self,
+        key: SeriesKey,
+        events: Events,
+        stamps: Floats | None,
+        labelled: bool,
+        scored: bool,
+        serials: Ints | None,
+    ) -> None:
+        """Test the events without their times too, until those have proved many enough."""
+        assert self._in_own_order is not None
+        if stamps is not None and len(self._seconds) <= _FEW_SECONDS:
+            seconds = np.floor(stamps)
+            self._seconds.update(seconds[run_starts(seconds)][: 100 * _FEW_SECONDS].tolist())
+        if stamps is None or len(self._seconds) > _FEW_SECONDS:
+            self._in_own_order = None
+        else:
+            self._in_own_order.add(
+                key, events, None, labelled=labelled, scored=scored, predicted=None, serials=serials
+            )
+
     def add_bins(self, key: SeriesKey, stamp: float, bins: Bins) -> None:
         """Add labelled events that a worker has counted, and that share a second."""
+        self._in_own_order = None
         self._changing(key).add_pane(stamp, bins)
 
     def note(self, trouble: FeedTrouble) -> None:
@@ -98,6 +147,15 @@ class Alarms:
     def advance(self, watermark_s: float, silent_s: float, withheld: frozenset[Kind]) -> None:
         """Test up to the watermark. Other models have run `silent_s` without this one."""
         self._incidents.withheld = withheld
+        if (untimed := self._in_own_order) is not None:
+            untimed.advance(math.inf, 0.0, withheld)
+            if watermark_s == math.inf and self._too_few_times(untimed):
+                vars(self).update(vars(untimed))
+                return
+        for key, feed in self._matured.items():
+            for change in feed.advance(watermark_s) if feed.holds_events else ():
+                if change.kind in withheld:
+                    log.info("%s: %s", key, change.describe())
         due = {}
         for key in self._busy:
             feed = self._feeds[key]
@@ -121,6 +179,12 @@ class Alarms:
         if silent_s:
             self._incidents.retire_if_silent(silent_s)
 
+    def _too_few_times(self, untimed: "Alarms") -> bool:
+        """Whether a finished input has too few times to have been tested by them."""
+        events = max((feed.scores.seen for feed in untimed._feeds.values()), default=0)
+        large = events >= LARGE_BLOCK_EVENTS * len(self._seconds)
+        return 0 < len(self._seconds) <= (DECIDING_BLOCKS + 1 if large else _FEW_SECONDS)
+
     def _lend(self, key: SeriesKey, feed: DriftFeed) -> None:
         """A new version is held to the model's usual ranking."""
         whole = self._feeds.get(whole_of(key))
@@ -134,15 +198,11 @@ class Alarms:
         status, hidden = self._feed(key).status(), self._incidents.withheld
         if not hidden:
             return status
-        if (
-            key not in self._shown
-            or self._shown[key][0] is not status
-            or self._shown[key][1] != hidden
-        ):
-            kinds = {kind: found for kind, found in status.kinds.items() if kind not in hidden}
-            episodes = tuple(it for it in status.episodes if it.kind not in hidden)
-            self._shown[key] = status, hidden, replace(status, kinds=kinds, episodes=episodes)
-        return self._shown[key][2]
+        matured = self._matured[key].status() if key in self._matured else None
+        sources: list[object] = [status, matured, hidden]
+        if key not in self._shown or self._shown[key][0] != sources:
+            self._shown[key] = sources, _with_matured(status, matured, hidden)
+        return self._shown[key][1]
 
     def incidents(self) -> tuple[Incident, ...]:
         return self._incidents.latest()
@@ -151,7 +211,8 @@ class Alarms:
         """Accept what these series do now as their normal."""
         feeds = [self._changing(key) for key in keys]
         self._incidents.accept(keys)
-        for feed in feeds:
+        self._in_own_order = None
+        for feed in feeds + [self._matured[key] for key in keys if key in self._matured]:
             feed.reset()
 
     def drop(self, key: SeriesKey) -> None:
@@ -163,6 +224,7 @@ class Alarms:
             self._busy.discard(key)
             self._records.pop(key, None)
             self._shown.pop(key, None)
+            self._matured.pop(key, None)
 
     def state(self) -> dict[str, Any]:
         """A tree of records, in which a series that has not changed is the same object."""
@@ -170,11 +232,16 @@ class Alarms:
             self._records[key] = pack("drift", self._feeds[key].state())
         return {
             "series": {json.dumps(key): self._records[key] for key in self._feeds},
+            "matured": {
+                json.dumps(key): pack("drift", it.state()) for key, it in self._matured.items()
+            },
             "incidents": pack("incidents", self._incidents.state()),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        renewed = []
+        renewed, self._in_own_order = [], None
+        for name, record in state.get("matured", {}).items():
+            unpack("drift", record, self._matured_feed(SeriesKey(*json.loads(name))).restore)
         for name, record in state.get("series", {}).items():
             key = SeriesKey(*json.loads(name))
             if not unpack("drift", record, self._changing(key).restore):
@@ -189,3 +256,16 @@ class Alarms:
         else:
             feeds = self._feeds.items()
             self._incidents.take([(key, it) for key, feed in feeds for it in feed.open_alarms()])
+
+
+def _with_matured(
+    status: DriftStatus, matured: DriftStatus | None, hidden: frozenset[Kind]
+) -> DriftStatus:
+    """The hidden kinds give way to those of the matured pairs, if there are any yet."""
+    kinds = {kind: found for kind, found in status.kinds.items() if kind not in hidden}
+    episodes = [it for it in status.episodes if it.kind not in hidden]
+    if matured is not None:
+        kinds |= {kind: found for kind, found in matured.kinds.items() if kind in hidden}
+        episodes += (it for it in matured.episodes if it.kind in hidden)
+    episodes.sort(key=lambda it: it.start_time or 0.0)
+    return replace(status, kinds=kinds, episodes=tuple(episodes))

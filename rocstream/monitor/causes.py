@@ -27,18 +27,20 @@ class Stretch(NamedTuple):
     since: float
     until: float
     place: float
+    taken: frozenset[SeriesKey] = frozenset()
+    """The series that another incident accounts for."""
 
     def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> Reading | None:
         feed = self.feeds.get(key)
         track = feed and (feed.labels if labelled else feed.scores)
-        return track.read(measure, *self[1:]) if isinstance(track, Track) else None
+        return track.read(measure, *self[1:4]) if isinstance(track, Track) else None
 
     def read_all(self, keys: Iterable[SeriesKey], measure: int, labelled: bool = True) -> Readings:
         return {key: it for key in keys if (it := self.read(key, measure, labelled))}
 
     def parts(self, like: SeriesKey) -> list[SeriesKey]:
         """The segments and versions of the same class as this series, by field."""
-        keys = (it for it in self.feeds if it.segment is not None)
+        keys = (it for it in self.feeds if it.segment is not None and it not in self.taken)
         return sorted((it for it in keys if it.class_name == like.class_name), key=_by_field)
 
     def versions(self, like: SeriesKey) -> list[SeriesKey]:
@@ -146,7 +148,11 @@ def sentence(
     form = ".1%" if measure.startswith(("the share", "the positive")) else ".2f"
     if abs(reading.fall) < 0.03 and form == ".2f":
         form = ".3f"
-    numbers = f"{reading.current:{form}}, and usually {reading.low:{form}} to {reading.high:{form}}"
+    usual = f"{reading.low:{form}} to {reading.high:{form}}"
+    if reading.low <= reading.current <= reading.high:
+        # A sharper measure has decided, and the range would only confuse.
+        usual = f"about {reading.usual:{form}}"
+    numbers = f"{reading.current:{form}}, and usually {usual}"
     return f"{what}{where}, from about {when}{why and ', ' + why}: {measure} is {numbers}."
 
 

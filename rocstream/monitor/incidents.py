@@ -351,7 +351,10 @@ class Incidents:
         """Bring an incident's kinds, causes, size and sentence up to date."""
         incident, names = case.incident, [name for name in PRECEDENCE if name in case.alarmed]
         alarmed = case.alarmed[names[0]]
-        found = account(names[0], alarmed, Stretch(self._feeds, case.since, case.until, place))
+        others = (it for it in self._open_cases() if it is not case and it.incident.causes)
+        taken = frozenset(key for it in others for key in it.holders) - {*case.holders}
+        stretch = Stretch(self._feeds, case.since, case.until, place, taken)
+        found = account(names[0], alarmed, stretch)
         kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
         kinds = sorted({*kinds}, key=lambda it: (it != kinds[0], KINDS.index(it)))
         incident = replace(incident, kinds=tuple(kinds), confirmed=names != ["outlook"])
