@@ -50,7 +50,8 @@ def test_every_form_gives_what_the_command_gives(events, tmp_path, capsys, caplo
     rows = result.table().to_pylist()
     assert [row["segment"] for row in rows] == [None, "(none)", "de", "nz"]
     assert rows[0]["roc_auc"] == approx(metrics.roc_auc_score(events.label, events.score))
-    assert "roc_auc" in {episode["kind"] for episode in result.to_dict()["series"][0]["drift"]}
+    (incident,) = result.incidents
+    assert incident.alarm_time > pd.Timestamp("2024-01-22").timestamp()
     main(["report", str(stored(events, tmp_path)), "--by=country", "--json"])
     assert json.loads(capsys.readouterr().out)["incidents"] == json.loads(
         json.dumps(result.to_dict()["incidents"])

@@ -91,6 +91,8 @@ class PeriodCounts:
         counted = batch.label > NO_LABEL
         if batch.weight is not None:
             counted &= batch.weight > 0
+        if batch.role is not None:
+            counted &= batch.role <= Role.WITHDRAWAL  # later roles repeat a pair, for drift
         if self._period:
             counted &= times is not None and ~np.isnan(times)
         batch = replace(batch, time=times, predicted=None, stamp=None, row=None, id=None)

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.scores.containers import column, is_column, single, widen, widen_one
-from rocstream.scores.labels import MAX_CLASSES as MAX_CLASSES
-from rocstream.scores.labels import BinaryLabels, ClassLabels
+from rocstream.scores.labels import BinaryLabels
 
 # Within these limits, products of sums of weights stay finite and above zero.
 MIN_WEIGHT, MAX_WEIGHT = 1e-50, 1e50
@@ -54,9 +53,6 @@ class Events(NamedTuple):
 
 
 NO_EVENTS = Events(np.empty(0, dtype=bool), np.empty(0))
-
-
-binary_labels, class_labels = BinaryLabels, ClassLabels
 
 
 def check_score(y_score: Any) -> float:
@@ -139,12 +135,10 @@ def check_events(
     y_true: ArrayLike,
     y_score: ArrayLike,
     weight: ArrayLike | None = None,
-    labels: Any = None,
+    labels: BinaryLabels | None = None,
 ) -> Events:
     """`check_columns`, less the events of weight zero."""
-    if not isinstance(labels, BinaryLabels):
-        labels = BinaryLabels(labels)
-    return without_zero_weights(check_columns(y_true, y_score, weight, labels))
+    return without_zero_weights(check_columns(y_true, y_score, weight, labels or BinaryLabels()))
 
 
 def without_zero_weights(events: Events) -> Events:

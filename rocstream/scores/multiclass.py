@@ -134,10 +134,8 @@ def event_scores(y_score: Any, classes: ClassLabels) -> list[float]:
     return [*map(inputs.check_score, cells)]
 
 
-def class_scores(y_score: Any, classes: Any) -> Floats:
+def class_scores(y_score: Any, classes: ClassLabels) -> Floats:
     """Finite scores, with a row for each class and a column for each event."""
-    if not isinstance(classes, ClassLabels):
-        classes = ClassLabels(classes)
     size = len(classes.classes)
     is_table = getattr(y_score, "ndim", 2) == 2 or isinstance(y_score, np.ndarray)
     if is_table and (columns := _by_class(y_score, classes)) is not None:
