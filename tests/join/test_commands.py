@@ -134,3 +134,42 @@ def test_negatives_need_a_wait_where_events_have_times(report, tmp_path):
     refused = run("serve", "--id=id", "--no-label-is-negative", "--no-state", cwd=tmp_path)
     assert refused.returncode
     assert "--label-wait" in refused.stderr
+
+
+def test_labels_that_stop_are_an_incident_even_at_ten_an_hour(report):
+    rng, events = scored(240 * 20, days=20, swing=0.7)
+    labels = labels_of(events, rng.exponential(HOUR, len(events)))
+    outage = labels.timestamp.between(MONDAY + 12 * DAY, MONDAY + 15 * DAY)
+    assert report(events.drop(columns="truth"), labels)["incidents"] == []
+    (incident,) = report(events.drop(columns="truth"), labels[~outage])["incidents"]
+    assert (incident["kinds"], incident["ended"]) == (["labels_stopped"], "recovered")
+    assert incident["alarm_time"].startswith("2024-05-11T0")
+    assert incident["end_time"].startswith("2024-05-14T0")
+
+
+def test_a_wait_that_is_too_short_is_an_incident_across_a_restart(tmp_path):
+    rng, events = scored(7000, days=40)
+    labels = labels_of(events, rng.uniform(2, 21, len(events)) * DAY)
+    events.drop(columns="truth").to_csv(tmp_path / "predictions.csv", index=False)
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    options = "serve", "predictions.csv", "--labels=labels.csv", "--id=id", "--state-dir=state"
+    for _ in range(2):
+        with Service(tmp_path, *options) as service:
+            found = service.wait_for().metrics_when(lambda it: it.value("incident") == 1)
+            (incident,) = json.loads(service.request("/api/report")[1])["incidents"]
+            assert service.stop() == 0
+        assert found.value("join_wait_needed_seconds") == pytest.approx(21 * DAY, rel=0.02)
+        assert incident["kinds"] == ["labels_unmatched"]
+        assert "--label-wait 21d" in incident["summary"]
+
+
+@pytest.mark.parametrize("faulty", [False, True])
+def test_calibration_is_tested_although_one_class_is_labelled_sooner(report, faulty):
+    rng, events = scored(60_000, days=30, swing=0.8)
+    if faulty:
+        events.loc[40_000:, "truth"] = 1 * (rng.random(20_000) < events.score[40_000:] ** 0.6)
+    labels = labels_of(events, rng.uniform(0.5, 1, len(events)) * np.where(events.truth, DAY, HOUR))
+    found = report(events.drop(columns="truth"), labels)
+    states = found["series"][0]["drift_state"]
+    assert states["calibration"] == states["prevalence"] == ("drifting" if faulty else "fine")
+    assert len(found["incidents"]) == faulty
