@@ -21,16 +21,21 @@ from rocstream.windows.window_set import Window
 log = logging.getLogger("rocstream")
 
 NOTE = (
-    "Simulated data. The fraud model is healthy for 20 seconds, degrades for 25, and recovers. "
-    "This repeats every two minutes."
+    "Simulated data. The champion swings as usual for 20 seconds, fails in one country for 20, "
+    "and recovers. This repeats every two minutes."
 )
-EVENTS_PER_S = 3000
-HISTORY_S = 60
-"""The demo begins with this much healthy past, so that drift has its reference at once."""
+EVENTS_PER_S = 1500
+HISTORY_S = 180
+"""The demo begins with this much healthy past, so that the usual range is known at once."""
+BROKEN_FROM_S, BROKEN_TO_S = 20, 40
 
-_CYCLE_S, _BROKEN_FROM_S, _BROKEN_TO_S = 120, 20, 45
-_FRAUD_RATE = 0.04
-_CHANNELS = ("web", "app", "store")
+_CYCLE_S = 120
+_SWING, _SWING_S = 0.08, 6
+_FRAUD_RATE = 0.08
+_SEGMENTS = {
+    "country": {"de": 0.25, "fr": 0.2, "es": 0.15, "it": 0.15, "nl": 0.15, "pl": 0.1},
+    "channel": {"web": 0.5, "app": 0.3, "store": 0.2},
+}
 _TICK_S = 0.2
 
 
@@ -49,7 +54,7 @@ def demo_settings(settings: Settings) -> Settings:
         settings,
         score=("champion", "challenger"),
         label="fraud",
-        by=("channel",),
+        by_each=tuple(_SEGMENTS),
         window=(Window.parse("15s"), Window.parse("5m")),
         no_state=True,
     )
@@ -57,34 +62,41 @@ def demo_settings(settings: Settings) -> Settings:
 
 def _live() -> Iterator[bytes]:
     rng, start = np.random.default_rng(), time.time()
-    yield simulate(rng, start, -HISTORY_S, 0)
+    for from_s in range(-HISTORY_S, 0, 10):
+        yield simulate(rng, start, from_s, from_s + 10)
     for tick in itertools.count():
         time.sleep(max(start + (tick + 1) * _TICK_S - time.time(), 0))
         yield simulate(rng, start, tick * _TICK_S, (tick + 1) * _TICK_S)
 
 
 def simulate(rng: np.random.Generator, start: float, from_s: float, to_s: float) -> bytes:
-    """JSON Lines for a stretch of the story, in which a new kind of fraud fools the champion."""
+    """JSON Lines for a stretch of the story, in which the champion loses a feature in Germany."""
     size = round((to_s - from_s) * EVENTS_PER_S)
     elapsed = np.linspace(from_s, to_s, size, endpoint=False)
+    segments = {
+        field: rng.choice(list(shares), size, p=list(shares.values()))
+        for field, shares in _SEGMENTS.items()
+    }
     phase = np.maximum(elapsed, 0) % _CYCLE_S
-    channel = rng.choice(len(_CHANNELS), size, p=(0.5, 0.3, 0.2))
+    broken = (phase >= BROKEN_FROM_S) & (phase < BROKEN_TO_S) & (segments["country"] == "de")
+    # Fraud is sometimes plainer and sometimes less so, for every model and in every segment.
+    plainness = 1 + _SWING * np.sin(2 * np.pi * elapsed / _SWING_S)
     fraud = rng.random(size) < _FRAUD_RATE
-    disguised = (phase >= _BROKEN_FROM_S) & (phase < _BROKEN_TO_S) & (channel == 0)
     shared = rng.normal(size=size)
 
-    def model(separation: float, fooled: Floats | float) -> list[float]:
-        evidence = 0.8 * shared + 0.6 * rng.normal(size=size) + separation * fraud * (1 - fooled)
+    def model(separation: float, kept: Floats | float) -> Floats:
+        signal = separation * plainness * kept * fraud
+        evidence = 0.8 * shared + 0.6 * rng.normal(size=size) + signal
         logit = separation * (evidence - separation / 2) + math.log(_FRAUD_RATE / (1 - _FRAUD_RATE))
-        scores: list[float] = np.round(1 / (1 + np.exp(-logit)), 6).tolist()
+        scores: Floats = np.round(1 / (1 + np.exp(-logit)), 6)
         return scores
 
-    columns = {
-        "timestamp": (start + elapsed).tolist(),
-        "channel": [_CHANNELS[index] for index in channel],
-        "fraud": fraud.tolist(),
-        "champion": model(2.1, 0.8 * disguised),
-        "challenger": model(1.9, 0.0),
+    columns = segments | {
+        "timestamp": start + elapsed,
+        "fraud": fraud,
+        "champion": model(2.1, np.where(broken, 0.15, 1)),
+        "challenger": model(1.7, 1),
     }
-    events = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    events = [dict(zip(columns, row, strict=True)) for row in rows]
     return msgspec.json.Encoder().encode_lines(events)

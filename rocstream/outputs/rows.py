@@ -108,7 +108,7 @@ def verdict_sentence(result: ComparisonResult) -> str:
     if overall and overall.verdict != "undecided":
         least, most = sorted([abs(low), abs(high)])
         return (
-            f"{model} ranks {overall.verdict} than {champion}, "
+            f"Over all events, {model} ranks {overall.verdict} than {champion}, "
             f"by {least:.4f} to {most:.4f} in ROC AUC."
         )
     undecided = f"It is undecided whether {model} ranks better than {champion}"
@@ -188,10 +188,11 @@ def latest_first(incidents: Iterable[Incident]) -> list[Incident]:
 
 
 def episode_row(episode: Episode) -> TextRow:
-    is_open = episode.end_event is None
+    end = ONGOING if episode.end_event is None else moment_text(episode.end_time, episode.end_event)
     return {
         "kind": episode.kind,
         "size": change_text(episode.size, 3),
         "from": moment_text(episode.start_time, episode.start_event),
-        "to": ONGOING if is_open else moment_text(episode.end_time, episode.end_event),
+        "to": end,
+        "ended": episode.ended or "",
     }

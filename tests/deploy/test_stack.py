@@ -90,7 +90,7 @@ def without_data(prometheus, name, choices, wanted=lambda _title: True):
 
 
 def empty_panels(prometheus):
-    elsewhere = PER_CLASS | DURING_AN_INCIDENT | {"ROC AUC in its usual range"}
+    elsewhere = PER_CLASS | DURING_AN_INCIDENT
     return [
         *without_data(prometheus, "quality", BINARY, lambda title: title not in elsewhere),
         *without_data(prometheus, "quality", MULTICLASS, (PER_CLASS | FOR_ANY_MODEL).__contains__),
@@ -133,8 +133,18 @@ def test_every_panel_has_data_and_only_the_degraded_model_pages(broker, tmp_path
         assert pages(prometheus) == set()
 
         produce(4, 10_000, now - 200, now - 100, 0.5)
-        expected = {("RocstreamAucLow", "champion")}
+        expected = {("RocstreamIncident", "champion")}
         eventually(lambda: pages(prometheus) >= expected, WAIT_S)
+        eventually(lambda: prometheus.query("rocstream:roc_auc_upper < 0.8"), WAIT_S)
+        began = {"The open incident began"}.__contains__
+        assert without_data(prometheus, "quality", BINARY, began) == []
+        (alert,) = (
+            a for a in prometheus.api("alerts")["alerts"] if a["labels"]["severity"] == "critical"
+        )
+        assert re.match(
+            r"champion has an incident of .*roc_auc.*, from about 20",
+            alert["annotations"]["summary"],
+        )
         assert pages(prometheus) == expected
         evaluated = [rule for group in prometheus.api("rules")["groups"] for rule in group["rules"]]
         assert [rule.get("lastError") for rule in evaluated if rule["health"] != "ok"] == []

@@ -13,6 +13,7 @@ from plotly.graph_objects import Figure
 from sklearn import metrics
 
 from rocstream import Monitor
+from rocstream.drift.results import Cause
 from rocstream.outputs.page import LivePage, live
 from rocstream.outputs.report import Report
 from rocstream.snapshot import RecentRejection, Snapshot
@@ -71,7 +72,9 @@ def test_the_numbers_are_those_of_scikit_learn():
     }
     difference = f"{auc - metrics.roc_auc_score(y_true, y_score):+.4f}"
     assert rows(found["comparisons"])["new"]["ROC AUC difference"] == difference
-    assert found["comparisons"]["text"].startswith("new ranks worse than old, by 0.")
+    assert found["comparisons"]["text"].startswith(
+        "Over all events, new ranks worse than old, by 0."
+    )
 
     chooser = found["threshold"]["chooser"]
     for threshold, tp, fp in filter(
@@ -164,6 +167,7 @@ def test_an_open_incident_leads_whichever_model_is_chosen():
         "where": "country de",
     }
     assert notice["links"][1][1] == {"model": "fraud", "field": "country", "segment": "de"}
+    assert notice["accept"]["series"] == [notice["links"][1][1]]
     assert rows(found["models"])["fraud"]["state"] == "incident"
     assert trace(found["history"], "incident") is None
     assert trace(cards(snapshot)["history"], "incident")["x"][0] == (START + 3600) * 1000
@@ -177,6 +181,45 @@ def test_an_ended_incident_says_how_and_when(ended, tone):
     assert (state["value"], state["tone"]) == (ended.title(), tone)
     assert state["detail"] == "at 2023-11-14T23:36:40Z"
     assert f"ended as {ended} at 2023-11-14T23:36:40Z" in found["lead"]["notices"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "reset"),
+    [
+        ({"causes": ()}, [{"model": "fraud"}]),
+        ({"causes": (Cause("model_version", "7", 0.9, 0.7),)}, [{"model": "fraud"}]),
+        ({"causes": (), "kinds": ("labels_stopped",)}, None),
+    ],
+)
+def test_what_accepting_resets(fields, reset):
+    accept = cards(two_models(incident(**fields)))["lead"]["notices"][0]["accept"]
+    assert (accept and accept["series"]) == reset
+
+
+def test_recent_scores_are_set_against_the_usual_ones_and_the_history_has_its_band():
+    (y_true, y_score), monitor = sample(40_000), Monitor(["all"])
+    monitor.update_many(y_true[:20_000], y_score[:20_000])
+    monitor.update_many(y_true[20_000:], y_score[20_000:] ** 0.25)
+    found = cards(monitor)
+    usual, recent = (trace(found["shift"], name) for name in ("usual", "recent"))
+    top = float(usual["text"][-1].removeprefix("from "))
+    assert usual["y"] == pytest.approx([0.1] * 10, abs=0.03)
+    assert recent["y"][-1] == pytest.approx((y_score**0.25 >= top).mean(), abs=0.04)
+    (band,) = (one for one in found["history"]["figure"]["data"] if one["name"] == "usual range")
+    assert min(band["y"]) < metrics.roc_auc_score(y_true, y_score) < max(band["y"])
+
+
+def test_a_long_history_has_its_recent_part_in_finer_steps():
+    monitor = Monitor(["all"], drift=False)
+    monitor.update_many(*sample(200_000), time=START + np.linspace(0, 300 * DAY, 200_000))
+    found = cards(monitor)
+    steps_s = {
+        name: np.diff(next(one["x"] for one in found[name]["figure"]["data"] if "meta" in one))
+        / 1000
+        for name in ("history", "recent", "precision-history")
+    }
+    assert steps_s["recent"].min() < DAY / 3 and steps_s["history"].min() > 2 * DAY
+    assert steps_s["precision-history"].tolist() == steps_s["history"].tolist()
 
 
 def test_a_calm_page_says_what_is_watched_and_how_fresh_it_is():

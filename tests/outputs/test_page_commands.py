@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import time
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 from sklearn import metrics
@@ -61,6 +63,49 @@ def test_the_command_on_an_empty_page_works(tab, tmp_path, options):
         assert url == service.url + "/events"
         assert service.post([json.loads(body)])[1]["accepted"] == 1
         expect(tile(tab, "Labelled events")).to_have_text("1")
+        tab.close()
+
+
+def a_fault_in_one_country():
+    """From an hour ago to now. In the last sixth, the scores of one country mean nothing."""
+    size = 60_000
+    y_true, y_score = sample(size)
+    countries = np.resize(["de", "fr", "it"], size)
+    broken = (countries == "de") & (np.arange(size) > 50_000)
+    y_score[broken] = y_score[broken][::-1]
+    times = time.time() - np.linspace(3600, 0, size)
+    columns = y_true.tolist(), y_score.tolist(), countries.tolist(), times.tolist()
+    return [
+        {"label": label, "score": score, "country": country, "timestamp": at}
+        for label, score, country, at in zip(*columns, strict=True)
+    ]
+
+
+def test_from_kafka_an_incident_leads_to_its_cause_and_is_accepted(tab, broker, tmp_path):
+    topic = broker.create_topic(2)
+    options = "--kafka", broker.address, "--topic", topic, "--by-each", "country"
+    with Service(tmp_path, "serve", *options, env={"ROCSTREAM_TOKEN": "sesame"}) as service:
+        tab.goto(service.wait_for("/healthz").url + "/")
+        expect(tab.locator("#lead")).to_contain_text(f"Produce events to the topic {topic}")
+        broker.produce(topic, a_fault_in_one_country())
+        expect(tab.locator("#status")).to_contain_text("60,000 events")
+        expect(tab.locator("#lead .sentence")).to_contain_text("country de")
+        tab.locator("#lead").get_by_role("link", name="country de").click()
+        expect(tile(tab, "State")).to_have_text("Incident")
+        expect(tab.locator("#subject h2")).to_have_text("score, country de")
+        expect(tab.locator("#history .legendtext")).to_contain_text(["usual range", "incident"])
+
+        tab.get_by_role("button", name="Accept as the new normal").click()
+        dialog = tab.get_by_role("dialog")
+        dialog.get_by_role("button", name="Accept").click()
+        expect(dialog).to_contain_text("needs its token")
+        assert service.metrics().value("incident") == 1
+        assert ["401" in error for error in tab.errors] == [True]
+        tab.errors.clear()
+        dialog.get_by_label("Token").fill("sesame")
+        dialog.get_by_label("Token").press("Enter")
+        expect(tile(tab, "State")).to_have_text("Accepted")
+        assert service.metrics().value("incident") == 0
         tab.close()
 
 

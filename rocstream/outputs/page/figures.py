@@ -8,6 +8,7 @@ from rocstream.outputs.page.chooser import threshold_card
 from rocstream.outputs.plots.calibration import reliability_figure
 from rocstream.outputs.plots.classes import distribution_figure
 from rocstream.outputs.plots.curves import STEPS, pr_figure, roc_figure
+from rocstream.outputs.plots.shift import shift_figure
 from rocstream.outputs.plots.style import NothingToDrawError, Pen, Spec, pens
 from rocstream.outputs.plots.timeline import ChartedHistory, history_figure
 from rocstream.outputs.subjects import ModelResults, Subject
@@ -96,6 +97,13 @@ def _recent_start(history: ChartedHistory, model: ModelResults) -> float | None:
         if incident.began_time is not None:
             start = min(start, 2 * incident.began_time - end)
     return start if end - start < (end - steps[0].start) / 4 else None
+
+
+def shift_card(series: SeriesResult) -> Spec:
+    if series.drift is None:
+        return {}
+    draw = partial(shift_figure, series.drift.score_deciles)
+    return drawn_card("shift", "Scores, now and usually", "In the usual tenths.", draw)
 
 
 def curve_cards(company: Company, window: str) -> list[Spec]:

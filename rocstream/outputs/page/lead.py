@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from rocstream.drift.results import Incident
+from rocstream.batch import VERSION_FIELD
+from rocstream.drift.results import KINDS, Incident
 from rocstream.eventtime.times import iso_time
 from rocstream.outputs import rows
 from rocstream.outputs.page.links import link_to
@@ -15,6 +16,7 @@ from rocstream.outputs.wording import (
     list_text,
     printable,
     segment_name,
+    series_name,
 )
 from rocstream.snapshot import SeriesKey, Snapshot
 
@@ -72,8 +74,23 @@ def _incident(incident: Incident, live: bool) -> Spec:
     return _notice("alarm", heading, rows.incident_sentence(incident)) | {
         "facts": [(name, text) for name, text in facts.items() if text and name != "ended"],
         "links": links,
-        "accept": link_to(model) if live else None,
+        "accept": _acceptance(incident) if live else None,
     }
+
+
+def _acceptance(incident: Incident) -> Spec | None:
+    """What must learn anew: only the segments at fault, so that the rest stay watched.
+
+    A version is judged by its model's range. A broken feed of labels cannot become normal.
+    """
+    if not set(incident.kinds) & set(KINDS):
+        return None
+    keys = [
+        SeriesKey(incident.model, cause.segment, None, cause.field) for cause in incident.causes
+    ]
+    if not keys or any(key.field == VERSION_FIELD for key in keys):
+        keys = [SeriesKey(incident.model)]
+    return {"names": " and ".join(map(series_name, keys)), "series": [*map(link_to, keys)]}
 
 
 def _calm(snapshot: Snapshot, models: Models) -> tuple[str, str]:

@@ -75,7 +75,8 @@ def segments_card(model: ModelResults, segments: Sequence[RankedSegment], rare: 
 def comparisons_card(snapshot: Snapshot, model: str, window: str) -> Spec:
     results = [one for one in snapshot.comparisons if model in (one.model, one.champion)]
     body = (
-        {"model": printable(one.model)} | rows.comparison_row(one.champion, one.windows[window])
+        {"model": printable(one.model), "window": window}
+        | rows.comparison_row(one.champion, one.windows[window])
         for one in results
     )
     card = _card("comparisons", "Against the champion", body)

@@ -132,6 +132,7 @@ class Views:
         curves = once(shared, lambda: figures.curve_cards(company, window))
         yield from curves[::-1] if rare else curves
         yield from figures.score_cards(company, window)
+        yield once(("shift", series), lambda: figures.shift_card(series))
         yield precision_history
         yield from listings.answer_cards(self._report, series.key, rare)
         yield once(("incidents", name), lambda: listings.past_incidents_card(model))

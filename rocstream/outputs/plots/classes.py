@@ -1,4 +1,4 @@
-"""Score distributions: of the two classes, and of recent scores against the usual ones."""
+"""The score distributions of the two classes."""
 
 import itertools
 import math
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from rocstream.arrays import Floats
 from rocstream.outputs.plots.curves import Overlay, threshold_text, with_events
 from rocstream.outputs.plots.style import (
-    BLUE,
     GREEN,
     GREY,
     PINK,
@@ -23,14 +22,12 @@ from rocstream.outputs.plots.style import (
     key,
     rounded,
 )
-from rocstream.scores.bins import Bins, count, merge
+from rocstream.scores.bins import Bins
 from rocstream.scores.calibration import are_probabilities
 from rocstream.scores.distribution import Distribution, distribution
-from rocstream.scores.inputs import Events
 from rocstream.snapshot import WindowResult
 
 _MIN_BANDS, _MAX_BANDS = 10, 50
-_SHIFT_BANDS = 20
 _MAX_TICKS = 6
 _END = 0.05
 _LEAST_CHANCE = 1e-12
@@ -56,27 +53,6 @@ def distribution_figure(overlay: Overlay) -> Spec:
         axis("Share of the class", tickformat="~%", rangemode="tozero"),
         yaxis2={"overlaying": "y", "range": [0, 1], "visible": False, "fixedrange": True},
     )
-
-
-def shift_figure(recent: Bins, usual: Bins) -> Spec:
-    """Each holds the scores of both classes together."""
-    # As the two classes of one table, they get the same bands.
-    both = merge([_as_one_class(recent, positive=True), _as_one_class(usual, positive=False)])
-    spread = _crowd_the_ends(both)
-    edges, recent_shares, usual_shares = _bands(both, spread, _SHIFT_BANDS)
-    data = [
-        _steps(
-            Pen(""), "usual scores", edges, usual_shares, spread, {"color": GREY, "dash": "dot"}
-        ),
-        _steps(Pen(""), "recent scores", edges, recent_shares, spread, {"color": BLUE}),
-    ]
-    y_axis = axis("Share of the scores", tickformat="~%", rangemode="tozero")
-    return figure(data, _score_axis(edges[0], edges[-1], spread), y_axis)
-
-
-def _as_one_class(bins: Bins, positive: bool) -> Bins:
-    y_true = np.full(len(bins), positive)
-    return count(Events(y_true, bins.mean_score, bins.positive + bins.negative))
 
 
 def _score_axis(low: float, high: float, spread: bool) -> Spec:
@@ -140,7 +116,7 @@ def _steps(pen: Pen, name: str, edges: Floats, shares: Floats, spread: bool, lin
     ends = [*map(threshold_text, (_chance(edges) if spread else edges).tolist())]
     bands = [f"{low} to {high}" for low, high in itertools.pairwise(ends)]
     return pen.trace(
-        name.split()[0],
+        name,
         name=name,
         legendgroup="",
         showlegend=True,

@@ -140,14 +140,14 @@ def _merged(periods: Sequence[Period], length: float = 0) -> list[Period]:
 
 def _step(series: SeriesResult, period: Period) -> ChartStep:
     scores = FrozenScores(period.bins)
-    status = series.drift and series.drift.kinds.get("roc_auc")
+    usual = series.drift and series.drift.usual_roc_auc
     return ChartStep(
         period.start,
         period.end,
         scores.events,
         scores.roc_auc(),
         scores.roc_auc_interval(),
-        status.usual if status else (math.nan, math.nan),
+        usual(*period) if usual else (math.nan, math.nan),
         scores.average_precision(),
         scores.prevalence(),
     )
