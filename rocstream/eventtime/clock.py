@@ -136,7 +136,7 @@ class Clock:
         # Once a block is complete, those of its times that are within the new limit are sure.
         within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
         sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
-        sizes = np.diff(np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times)))
+        sizes: Any = np.diff(np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times)))
         limit = limits.repeat(sizes)
         suspect = times > limit
         trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))

@@ -162,7 +162,7 @@ class Stream:
 
 
 def _sides(batch: Batch) -> Names:
-    only_label = np.isnan(batch.scores).all(axis=0)
+    only_label: Any = np.isnan(batch.scores).all(axis=0)
     return Names(only_label.astype(np.int32), ("predictions", "labels"))
 
 
