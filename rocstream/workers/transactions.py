@@ -4,7 +4,7 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
@@ -79,7 +79,9 @@ class Transactions:
             self.ready = True
         except KafkaException as error:
             patient = self._producer is not None and time.monotonic() < self._give_up_at
-            if not (patient and error.args[0].retriable()):
+            if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                time.sleep(_TRY_S / 20)  # It has just been made.
+            elif not (patient and error.args[0].retriable()):
                 self._fail(what, error)
                 time.sleep(_TRY_S / 4)
 
@@ -119,15 +121,22 @@ class Transactions:
         assert producer is not None
         self._commit, self._give_up_at = ended, time.monotonic() + self._patience_s
 
+        # The transaction's own error says only that some message was refused, and not why.
+        refusals: list[Exception] = []
+
+        def delivered(error: KafkaError | None, _message: object) -> None:
+            if error:
+                refusals.append(KafkaException(error))
+
         def run() -> None:
             try:
-                self._write(producer, summaries, letters)
+                self._write(producer, summaries, letters, delivered)
                 producer.send_offsets_to_transaction(offsets, membership, self._patience_s)
                 producer.commit_transaction(self._patience_s)
             except (KafkaException, BufferError) as error:
                 with suppress(KafkaException):
                     producer.abort_transaction(_TRY_S / 2)
-                ended.set_result(error.with_traceback(None))
+                ended.set_result(refusals[0] if refusals else error.with_traceback(None))
             else:
                 ended.set_result(None)
 
@@ -148,16 +157,20 @@ class Transactions:
         return not error
 
     def _write(
-        self, producer: Producer, summaries: Sequence[bytes], letters: Sequence[Letter]
+        self,
+        producer: Producer,
+        summaries: Sequence[bytes],
+        letters: Sequence[Letter],
+        delivered: Callable[..., None],
     ) -> None:
         producer.begin_transaction()
         # One partition keeps each input's summaries in order, whichever workers wrote them.
         for summary in summaries:
-            producer.produce(self._topic, summary, partition=0)
+            producer.produce(self._topic, summary, partition=0, on_delivery=delivered)
         for letter in letters:
             assert self._dead_topic is not None
             fitting = letter if letter.size <= self._max_letter_bytes else letter.emptied()
-            fitting.send(producer, self._dead_topic)
+            fitting.send(producer, self._dead_topic, on_delivery=delivered)
 
     def _fail(self, what: str, error: Exception) -> None:
         self._clients.warn(what, error)

@@ -1,10 +1,13 @@
 """Workers and their server, as real commands on the real broker."""
 
+import json
 import random
 import signal
 import uuid
 
 import pytest
+from confluent_kafka import Consumer, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient
 
 from tests.kafka.streams import assert_comes_to, assert_measures, episodes, in_order, story
 from tests.kafka.workers import SHARED, Group, is_stopped
@@ -133,3 +136,17 @@ def test_a_compacted_summary_topic_is_refused(broker):
     source = ["--kafka", broker.address, "--topic", "any", "--summary-topic", summaries]
     done = run("reduce", *source, "--listen", "0")
     assert done.returncode == 1 and "is compacted" in done.stderr
+
+
+def test_a_worker_goes_on_from_a_commit_of_release_0_1_0(tmp_path, broker):
+    events = story(300)
+    with Group(tmp_path, broker, partitions=1) as group:
+        broker.produce(group.topic, events)
+        admin = AdminClient(broker.config())
+        found = admin.describe_topics(TopicCollection([group.topic]))[group.topic].result()
+        digests = {"label": 3710989595, "by": 3677388869, "score": 3634230085}
+        metadata = json.dumps([str(found.topic_id), [1700000001.98, 1700000001.96], digests])
+        with Consumer(broker.config(group_id=f"rocstream-reduce-{group.summaries}")) as old:
+            old.commit(offsets=[TopicPartition(group.topic, 0, 100, metadata)], asynchronous=False)
+        group.worker()
+        assert_measures(group.server().metrics_after(200), events[100:])

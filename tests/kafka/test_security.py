@@ -130,8 +130,8 @@ def test_a_worker_says_which_right_it_lacks_and_needs_only_those_listed(tmp_path
         for done in admin.create_acls([AclBinding(*kinds, f"User:{user}", "*", *rule)]).values():
             done.result()
 
-    common = ["--kafka", broker.sasl_address, "--summary-topic", summaries]
-    common += token_login(tmp_path, broker, user)
+    login = ["--kafka", broker.sasl_address, *token_login(tmp_path, broker, user)]
+    common = [*login, "--summary-topic", summaries]
     with Service(tmp_path, "reduce", *common, "--topic", topic) as worker:
         for cause, *right in [
             (f"cannot read the topic {topic}", "READ", "TOPIC", topic),
@@ -144,6 +144,10 @@ def test_a_worker_says_which_right_it_lacks_and_needs_only_those_listed(tmp_path
             allow(*right)
         worker.metrics_when(lambda m: m.value("worker_events_total") == 10)
         worker.wait_for("/readyz")
+    # It cannot learn that this topic takes short messages only, so it says what goes wrong.
+    broker.create_topic(1, small := f"{summaries}-small", **{"max.message.bytes": "200"})
+    with Service(tmp_path, "reduce", *login, "--topic", topic, "--summary-topic", small) as worker:
+        not_ready_because(worker, "Message size too large")
     allow("READ", "TOPIC", summaries)
     with Service(tmp_path, "serve", *common, "--window", "all") as server:
         server.metrics_after(10)

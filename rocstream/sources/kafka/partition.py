@@ -48,7 +48,7 @@ class Chunk(NamedTuple):
         return Chunk(self.batch.take(rows), *columns)
 
 
-class _Sighting(NamedTuple):
+class _SurveyedEnd(NamedTuple):
     at: float
     end: int
     events: int
@@ -88,7 +88,7 @@ class Partition:
     """Whether `done` has gone back for that reason. Whoever needs to know resets it."""
     attempt: int = 0
     """It rises each time that reading starts over, and what was fetched before is then dropped."""
-    _sightings: deque[_Sighting] = field(default_factory=deque)
+    _sightings: deque[_SurveyedEnd] = field(default_factory=deque)
     _events: int = 0
 
     def __post_init__(self) -> None:
@@ -191,11 +191,11 @@ class Partition:
             # Silence during an outage says nothing about the producers.
             sightings.clear()
         self.seen_at, self.first, self.end = at, first, end
-        sightings.append(_Sighting(at, end, self._events))
+        sightings.append(_SurveyedEnd(at, end, self._events))
         while len(sightings) > 1 and sightings[1].at <= at - FRESH_S:
             sightings.popleft()
 
-    def _settled(self) -> _Sighting | None:
+    def _settled(self) -> _SurveyedEnd | None:
         """The newest sighting from at least `FRESH_S` before the last."""
         old = self._sightings and self._sightings[0].at <= self.seen_at - FRESH_S
         return self._sightings[0] if old else None
