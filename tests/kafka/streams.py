@@ -69,9 +69,9 @@ def assert_comes_to(service, expected, timeout_s=40):
 
 
 def episodes(*logs):
-    """The changes in drift that were logged, each with the values that decided it."""
+    """The incidents and changes in drift that were logged, each with the values that decided it."""
     lines = (line.split(" ", 3)[-1] for log in logs for line in log.splitlines())
-    return {line for line in lines if line.endswith("in the reference.")}
+    return {line for line in lines if line.endswith("in the reference.") or ": incident" in line}
 
 
 def in_order(directory, events, *arguments):
@@ -81,5 +81,6 @@ def in_order(directory, events, *arguments):
     with Service(directory, "serve", "--no-state", "--window", "all", *arguments) as service:
         for start in range(0, len(events), 20_000):
             assert service.post(events[start : start + 20_000])[0] < 300
-        results = service.metrics_after(len(events)).results()
-        return results, episodes(service.log)
+        service.metrics_after(len(events))
+        service.request("/api/report")  # This brings segments and drift up to date.
+        return service.metrics().results(), episodes(service.log)
