@@ -21,6 +21,13 @@ _SCORE_WORDS = re.compile(r"score|prob")
 _ANSWER_WORDS = re.compile(r"pred|output|response|logit|confidence|hat\b")
 _QUESTION_WORDS = re.compile(r"request|input|instances|features")
 _LABEL_WORDS = re.compile(r"label|target|truth|actual|outcome|\by\b|y_true")
+_DECISION_WORDS = re.compile(r"flagged|decision|alert|blocked")
+_CLASS_WORDS = re.compile(r"class|label|name")
+# Such a field is about a score or a label, as `scored_at` and `has_label` are, and is not one.
+_ABOUT = re.compile(
+    r"threshold|cutoff|latency|duration|encoding$|\bhas_"
+    r"|(\b|_)(time|timestamp|date|at|ms|seconds|id|source|version|count)$"
+)
 _TRUE, _FALSE = {"1", "true", "yes"}, {"0", "-1", "false", "no"}
 
 Found = dict[str, list[Any]]
@@ -44,10 +51,19 @@ def advice(samples: list[Any], fields: Fields) -> str:
     if fields.expects != "label" and not _works(fields.scores[0], events, fields):
         label = labels[0] if labels else fields.label
         rows = any(has_rows(name) for name in (label, *fields.names))
-        one_label = not rows and label in found
+        one_label = not rows and (label in found or bool(labels))
         choices = _score_choices(_within(found, fields.scores[0]), fields, rows, one_label)
-        scores = _positive_among(_best(choices), fields)
-        remark = _remark(scores, found, fields)
+        scores = _best(choices)
+        if len(scores) == 1 and (named := _named_classes(scores[0], found, events, one_label)):
+            if (place := _positive_place(*named[1:], fields)) is None:
+                return (
+                    f"; {named[0].format('N')!r:.200} may be any class's score: give --score "
+                    "a field that always holds the positive class's"
+                )
+            scores = [named[0].format(place)]
+        else:
+            scores = _positive_among(scores, fields)
+            remark = _remark(scores, found, fields)
     options = [
         " or ".join(f"{option} {shlex.quote(name)}" for name in names[:_MOST_CHOICES])
         for option, names in (("--score", scores), ("--label", labels))
@@ -61,7 +77,8 @@ def _whole_table_problem(event: dict[str, Any]) -> str | None:
     """If one object holds a whole data frame, as pandas writes it by default, how to mend that."""
     rows = {tuple(value) if isinstance(value, dict) else () for value in event.values()}
     by_column = len(event) > 1 and len(rows) == 1 and len(keys := rows.pop()) > 1
-    if (by_column and all(map(str.isdecimal, keys))) or [*event] == ["columns", "index", "data"]:
+    numbered = by_column and (all(map(str.isdecimal, keys)) or all(map(_is_number, event)))
+    if numbered or [*event] == ["columns", "index", "data"]:
         return (
             "this is a whole table in one object, as pandas' to_json writes it: "
             "save it with orient='records'"
@@ -130,12 +147,17 @@ def _best(choices: Iterator[tuple[int, str]]) -> list[str]:
 def _label_choices(found: Found, fields: Fields) -> Iterator[tuple[int, str]]:
     named = {*map(spelling, (*fields.classes, *filter(None, [fields.pos_label])))}
     for name, values in found.items():
-        if _ANSWER_WORDS.search(name.lower()) or fields.names.get(name, "--label") != "--label":
+        unfit = any(map(_says(name), (_ANSWER_WORDS, _DECISION_WORDS, _ABOUT)))
+        if unfit or fields.names.get(name, "--label") != "--label":
             continue
         texts = {*map(spelling, _flat(values))}
         fits = bool(texts & named) if named else texts <= _TRUE | _FALSE
         rank = 2 * bool(_LABEL_WORDS.search(name.lower())) + fits
-        if not name.lower().endswith("encoding") and not any(map(_is_fraction, _flat(values))):
+        if any(map(_is_fraction, _flat(values))):
+            continue
+        if _one_hot(values):
+            yield rank, f"{name}.1"
+        else:
             in_rows = isinstance(values[0], list) and not name.endswith(EACH)
             yield rank, f"{name}.{EACH}" if in_rows else name
 
@@ -151,8 +173,10 @@ def _score_choices(
         says = _says(name)
         fractions = any(map(_is_fraction, numbers))
         chances = fractions and all(0 <= number <= 1 for number in numbers)
-        rank = 4 * says(_SCORE_WORDS) + 2 * (says(_ANSWER_WORDS) and fractions) + chances
-        rank *= not says(_QUESTION_WORDS)
+        # Whole numbers, as in `credit_score`, are as likely to be what the model was given.
+        rank = says(_SCORE_WORDS) * (4 if fractions else 1)
+        rank += 2 * (says(_ANSWER_WORDS) and fractions) + chances
+        rank *= not (says(_QUESTION_WORDS) or says(_ABOUT))
         if not isinstance(values[0], list):
             yield rank * (not fields.classes), name
         elif (path := _into_lists(name, values, fields, rows, one_label)) is not None:
@@ -174,10 +198,57 @@ def _into_lists(
     return None if has_rows(name) or one_label else f"{name}.{EACH}"
 
 
+def _named_classes(
+    name: str, found: Found, events: list[Any], one_label: bool
+) -> tuple[str, list[Any], list[Any]] | None:
+    """If the scores under a name come with their classes' names, as in a ranked list of them:
+    the name with a gap for the place, and for each event its classes and its scores.
+    """
+    text = name.replace("{", "{{").replace("}", "}}")
+    in_list = name.endswith(".1") and name.removesuffix(".1") in found
+    held = name.removesuffix(".1") if in_list else name
+    parent = held.rpartition(".")[0]
+    if not in_list and not (one_label and parent.endswith(f".{EACH}")):
+        return None
+    for other, values in found.items():
+        above, _, key = other.rpartition(".")
+        if other == held or above != parent or not _says(key)(_CLASS_WORDS) or _one_hot(values):
+            continue
+        if in_list and all(
+            type(value) is list and len({*map(str, value)}) == 2 for value in values
+        ):
+            return text.removesuffix("1") + "{}", values, found[held]
+        if not in_list:
+            each = [dict(_by_name(event, (other, held))) for event in events]
+            gap = "{}".join(text.rsplit(EACH, 1))
+            return gap, [event[other] for event in each], [event[held] for event in each]
+    return None
+
+
+def _by_name(event: Any, names: tuple[str, ...]) -> Iterator[tuple[str, list[Any]]]:
+    for name in names:
+        reached = follow(ListColumn([event]), name)
+        yield name, reached.values.objects() if reached else []
+
+
+def _positive_place(classes: list[Any], scores: list[Any], fields: Fields) -> int | None:
+    """Where the positive class always stands. In a list that is ranked by score, nowhere."""
+    places = {
+        next((at for at, name in enumerate(names) if spelling(name) in _positive(fields)), None)
+        for names in classes
+    }
+    numbers = [[*map(as_number, _flat([each]))] for each in scores]
+    ranked = all(each == sorted(each, reverse=True) for each in numbers)
+    return places.pop() if len(places) == 1 and not ranked else None
+
+
+def _positive(fields: Fields) -> set[str]:
+    return _TRUE if fields.pos_label is None else {spelling(fields.pos_label)}
+
+
 def _positive_among(names: list[str], fields: Fields) -> list[str]:
     """Of fields for each class the positive one's, and both entries if that is not known."""
-    positive = _TRUE if fields.pos_label is None else {spelling(fields.pos_label)}
-    named = [name for name in names if spelling(re.split(r"[._ ]", name)[-1]) in positive]
+    named = [name for name in names if spelling(re.split(r"[._ ]", name)[-1]) in _positive(fields)]
     if not named and len(names) == 1 and names[0].endswith(".1"):
         return [names[0].removesuffix("1") + "0", *names]
     return named or names
@@ -198,6 +269,15 @@ def _says(name: str) -> Callable[[re.Pattern[str]], bool]:
 
 def _flat(values: list[Any]) -> list[Any]:
     return [v for each in values for v in (each[:_MOST_ENTRIES] if type(each) is list else [each])]
+
+
+def _one_hot(values: list[Any]) -> bool:
+    """Whether each is one label, with an entry for each of two classes."""
+    return len(values) > 2 and {*map(str, values)} == {"[0, 1]", "[1, 0]"}
+
+
+def _is_number(key: Any) -> bool:
+    return str(key).isdecimal()
 
 
 def _is_fraction(value: Any) -> bool:

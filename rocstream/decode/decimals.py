@@ -16,7 +16,9 @@ _ODDITY = bytes(0 if byte in b"0123456789" else 1 if byte == ord(".") else 2 for
 _OTHER = {".": ",", ",": "."}
 _GROUP_MARKS = " '\u00a0\u202f\u2019"
 _EITHER = r"^\s*[-+]?[1-9]\d{0,2}[MARK]\d{3}\s*$"
-_DECIMAL = r"^\s*[-+]?(\d*|[1-9]\d{0,2}([GROUP]\d{3})+)[MARK]\d+([eE][-+]?\d+)?\s*%?\s*$"
+_DECIMAL = (
+    r"^\s*[-+]?(\d*|[1-9]\d{0,2}([GROUP]\d{3})+)[MARK]\d+([eE][-+]?\d+)?[\s\x{a0}\x{202f}]*%?\s*$"
+)
 _GROUPED = r"^\s*[-+]?[1-9]\d{0,2}([GROUP]\d{3})+([MARK]\d*)?\s*$"
 
 

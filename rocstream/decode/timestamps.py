@@ -23,7 +23,7 @@ EPOCH_FORMAT = "%s"
 EXCEL_FORMAT = "excel"
 """The `time_format` for a spreadsheet's day numbers."""
 
-DAY_AND_MONTH = re.compile(r"\s*(\d\d?)([/-])(\d\d?)\2(\d{4}|\d\d)\b")
+DAY_AND_MONTH = re.compile(r"\s*(\d\d?)([/-])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _CLOCK = r"(?<![\d:+-])(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?![\d:])"
 _SPELLED = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?(?P<date>.+?)"
@@ -131,7 +131,10 @@ class TimeReader:
                 return seconds
         elif self._format != EXCEL_FORMAT and (moment := self._spelled(text)):
             return moment
-        raise ValueError(f"time {show(value)} is neither ISO 8601 nor epoch seconds, ms, us or ns")
+        raise ValueError(
+            f"time {show(value)} is neither ISO 8601 nor epoch seconds, ms, us or ns; "
+            "--time-format reads other forms"
+        )
 
     def _spelled(self, text: str) -> datetime | None:
         if len(text) > _LONGEST:
@@ -159,7 +162,11 @@ class TimeReader:
     def _respell(self, text: str) -> str | None:
         """Another spelling of a time as ISO 8601."""
         parts = _SPELLED.fullmatch(text.lower())
-        if not parts or not (day := self._date(parts["date"])):
+        if not parts:
+            return None
+        either = DAY_AND_MONTH.fullmatch(parts["date"])
+        day_first = self._day_first(text[parts.start("date") :]) if either else None
+        if not (day := self._date(parts["date"], day_first)):
             return None
         hour, minute, second = (int(number or 0) for number in parts.group(2, 3, 4))
         if parts["half"] and hour <= 12:
@@ -167,10 +174,10 @@ class TimeReader:
         zone = parts["zone"] or ("Z" if parts["utc"] else "")
         return f"{day}T{hour:02}:{minute:02}:{second:02}.{parts[5] or 0}{zone}"
 
-    def _iso_date(self, text: str) -> str | None:
+    def _iso_date(self, text: str, day_first: bool | None) -> str | None:
         formats: tuple[str, ...] = _DATE_FORMATS
-        if DAY_AND_MONTH.fullmatch(text):
-            order = "%d %m" if self._day_first(text) else "%m %d"
+        if day_first is not None:
+            order = "%d %m" if day_first else "%m %d"
             formats = (f"{order} %Y", f"{order} %y")
         elif re.fullmatch(r"\d\d?\.\d\d?\.\d+", text):
             formats = ("%d %m %Y", "%d %m %y")
@@ -297,10 +304,25 @@ def either_order_message(text: str) -> str:
     parts = DAY_AND_MONTH.match(text)
     assert parts
     mark, year = parts[2], "%Y" if len(parts[4]) == 4 else "%y"
+    rest = mark + year + _clock_format(text[parts.end() :].rstrip()[:_LONGEST])
     return (
         f"dates such as {show(parts[0].strip())} may have the day or the month first: give "
-        f"--time-format, such as '%d{mark}%m{mark}{year}' or '%m{mark}%d{mark}{year} %H:%M:%S'"
+        f"--time-format {f'%d{mark}%m{rest}'!r} or --time-format {f'%m{mark}%d{rest}'!r}"
     )
+
+
+def _clock_format(text: str) -> str:
+    """The format of what follows a date.
+
+    >>> _clock_format(" 1:05 PM"), _clock_format("T13:05:00.25 +0200")
+    (' %I:%M %p', 'T%H:%M:%S.%f %z')
+    """
+    if not (clock := re.search(_CLOCK, text)):
+        return ""
+    after, twelve = re.subn(r"(?i)[ap]m\b", "%p", text[clock.end() :])
+    fraction = f"{text[clock.start(4) - 1]}%f" if clock[4] else ""
+    codes = ("%I" if twelve else "%H") + ":%M" + ":%S" * bool(clock[3]) + fraction
+    return text[: clock.start()] + codes + re.sub(r"Z$|[+-][\d:]{4,5}$", "%z", after)
 
 
 def _refuse_to_guess(text: str) -> bool:

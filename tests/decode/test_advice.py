@@ -20,6 +20,30 @@ ONE_EACH = {
     "an object of classes": lambda y, p: {"label": y, "score": {"true": p, "false": 1 - p}},
     "nested": lambda y, p: {"features": {"score": 0.5}, "out": {"prob": p}, "truth": {"value": y}},
     "JSON in a string": lambda y, p: {"label": y, "response": json.dumps({"predictions": [p]})},
+    "fields about a score": lambda y, p: {
+        "label": y,
+        "score_threshold": 0.5,
+        "scored_at": 1.7e9 + p,
+        "response_time": 0.25,
+        "p": p,
+    },
+    "fields about a label": lambda y, p: {
+        "label_id": 7,
+        "label_source": "manual",
+        "has_label": True,
+        "flagged": p > 0.3,
+        "is_fraud": y,
+        "score": p,
+    },
+    "one-hot labels": lambda y, p: {"label": [1 - y, y], "score": [1 - p, p]},
+    "classes beside scores": lambda y, p: {
+        "label": y,
+        "out": {"classes": ["1", "0"], "scores": [p, 1 - p]},
+    },
+    "an object for each class": lambda y, p: {
+        "label": y,
+        "probs": [{"class": 1, "prob": p}, {"class": 0, "prob": 1 - p}],
+    },
     "Spark": lambda y, p: {"label": y, "rawPrediction": [-p, p], "probability": [1 - p, p]},
 }
 SEVERAL = {
@@ -67,7 +91,7 @@ def test_following_the_advice_gives_the_events(tmp_path, shape, suffix):
         )
     words = shlex.split(complaint(path).partition(". Try ")[2])
     given = dict(zip(words[::2], words[1::2], strict=True))
-    found = read(path, scores=(given["--score"],), label=given.get("--label", "label"))
+    found = read(path, scores=(given.get("--score", "score"),), label=given.get("--label", "label"))
     assert [(event["label"], *event["scores"]) for event in found[0]] == EVENTS
     assert column(found, "row") == [*range(6)]
 
@@ -82,6 +106,7 @@ def test_following_the_advice_gives_the_events(tmp_path, shape, suffix):
             {},
             "Try --score a_score or --score b_score",
         ),
+        ({"label": 1, "credit_score": 700, "p": 0.5}, {}, "credit_score or --score p"),
         ({"kind": "a", "flag": 1, "score": 0.5}, {"pos_label": "a"}, "Try --label kind"),
         ({"label": "a", "p": [0.5, 0.5]}, {"classes": ("a", "b")}, "Try --score p"),
     ],
@@ -91,12 +116,44 @@ def test_where_a_choice_is_left_it_is_said(tmp_path, event, options, says):
     assert says in complaint(path, **options)
 
 
+@pytest.mark.parametrize("chances", [(0.9, 0.2, 0.6), (0.1, 0.2, 0.3)])
+def test_no_place_is_suggested_among_classes_that_are_ranked_by_score(tmp_path, chances):
+    def ranked(p):
+        return [{"label": "yes", "score": p}, {"label": "no", "score": 1 - p}][
+            :: 1 if p > 0.5 else -1
+        ]
+
+    save(path := tmp_path / "log.jsonl", [{"label": 1, "out": ranked(p)} for p in chances])
+    message = complaint(path)
+    assert "'out.N.score' may be any class's score" in message
+    assert "Try" not in message
+
+
+@pytest.mark.parametrize(
+    ("clock", "seconds"),
+    [("", 0), (" 13:05", 47_100), (", 1:05:01 PM", 47_101), ("T02:00:00.5+02:00", 0.5)],
+)
+def test_each_suggested_time_format_reads_the_file(tmp_path, clock, seconds):
+    save(
+        path := tmp_path / "log.csv",
+        [{"label": 1, "score": 0.5, "timestamp": "01/02/1970" + clock}],
+    )
+    words = shlex.split(complaint(path).partition("give ")[2])
+    times = [column(read(path, time_format=words[at]), "time") for at in (1, 4)]
+    assert times == [[31 * 86_400 + seconds], [86_400 + seconds]]
+
+
+def test_percentages_as_french_spreadsheets_write_them(tmp_path):
+    (path := tmp_path / "log.csv").write_text("label;score\n1;12,5\u00a0%\n0;7,0\u202f%\n")
+    assert [event["scores"][0] for event in read(path)[0]] == [0.125, 0.07]
+
+
 def test_a_predicted_label_is_never_suggested(tmp_path):
     save(path := tmp_path / "log.csv", [{"predicted_label": 1, "score": 0.5}])
     assert "Try" not in complaint(path)
 
 
-@pytest.mark.parametrize("orient", ["columns", "split"])
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
 def test_a_whole_data_frame_in_one_object(tmp_path, orient):
     frame, path = pd.DataFrame(EVENTS, columns=["label", "score"]), tmp_path / "log.json"
     frame.to_json(path, orient=orient)
