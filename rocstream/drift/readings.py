@@ -75,9 +75,13 @@ def read(
     if not (block and baseline[WEIGHT]):
         return None
     begins = history.fact(BEGAN if timed else PLACE, marks[:-1]).clip(min=-1e18 if timed else 0)
-    middles = (begins + history.fact(WHEN if timed else PLACE, marks[1:])) / 2
-    inside = ((middles >= since) & (middles <= until)).nonzero()[0]
-    if not len(inside):
+    ends = history.fact(WHEN if timed else PLACE, marks[1:])
+    # Old marks lie far apart. A span between two counts if most of it, or else half, is inside.
+    for part in (0.2, 0.5):
+        margin = part * (ends - begins)
+        if len(inside := ((begins + margin >= since) & (ends - margin <= until)).nonzero()[0]):
+            break
+    else:
         return None
     start, end = int(marks[inside[0]]), int(marks[inside[-1] + 1])
     window = (history.at(end) - history.at(start))[:, measure]

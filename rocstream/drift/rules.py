@@ -38,6 +38,10 @@ class Rule(NamedTuple):
     pages: bool = False
     """Whether it points to a fault rather than to a harmless change."""
     needs_one_class: bool = False
+    auc: int | None = None
+    """The measure that tells whether ranking has fallen deeply."""
+    haste: float = 1.0
+    """A factor on the bar for such a fall."""
 
     @property
     def shown(self) -> bool:
@@ -47,7 +51,13 @@ class Rule(NamedTuple):
 
 _BY_CLASS = m.HIGH_NEGATIVES, m.LOW_POSITIVES
 RANKING = Rule(
-    "roc_auc", "roc_auc", 0.45, (m.AUC,), (m.LOG_LOSS, m.MISSED_POSITIVES, *_BY_CLASS), pages=True
+    "roc_auc",
+    "roc_auc",
+    0.45,
+    (m.AUC,),
+    (m.LOG_LOSS, m.MISSED_POSITIVES, *_BY_CLASS),
+    pages=True,
+    auc=m.AUC,
 )
 PREVALENCE = Rule("prevalence", "prevalence", 0.02, (m.PREVALENCE,))
 CALIBRATION = Rule("calibration", "calibration", 0.04, (m.BRIER,))
@@ -55,7 +65,9 @@ VANISHED = Rule(
     "vanished", "prevalence", 0.05, (m.PREVALENCE,), _BY_CLASS, pages=True, needs_one_class=True
 )
 SCORE = Rule("score", "score", 0.003, tuple(range(m.DECILES)))
-OUTLOOK = Rule("outlook", "score", 0.02, (m.FLAGGED, m.ESTIMATE), pages=True)
+OUTLOOK = Rule(
+    "outlook", "score", 0.02, (m.FLAGGED, m.ESTIMATE), pages=True, auc=m.ESTIMATE, haste=0.85
+)
 
 LABEL_RULES = RANKING, PREVALENCE, CALIBRATION, VANISHED
 SCORE_RULES = SCORE, OUTLOOK
@@ -78,6 +90,6 @@ def score_measures(settings: DriftSettings) -> list[Measure]:
     """In the order of `measures.score_sums`."""
     return [
         *[Measure(0, settings.min_score_shift, False, 0.3)] * m.DECILES,
-        Measure(0, 3 * settings.min_prevalence_change, True, 0.45),
-        Measure(-1, 2 * settings.min_auc_drop, False, 0.16),
+        Measure(0, 5 * settings.min_prevalence_change, True, 0.45, wander=1.5),
+        Measure(-1, 5 * settings.min_auc_drop, False, 0.16, wander=0.8),
     ]

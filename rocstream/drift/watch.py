@@ -36,7 +36,9 @@ _LASTING_BLOCKS = 32
 _YEAR_S = 365 * DAY_S
 # A wandering series may alarm this many times its false-alarm chance in a year. The whole model
 # needs less of that than its segments do, as it has more events.
-_YEARLY, _LARGEST_SHARE = 150.0, 0.15
+_YEARLY, _LARGEST_SHARE = 70.0, 0.15
+# A fall in the log-odds of AUC by this much is deep, as from 0.9 to 0.77.
+_DEEP = 1.0
 _YOUTH_S = 8 * WEEK_S
 _YOUNG_BLOCKS, _YOUNG_S = 100, 10 * DAY_S
 
@@ -268,7 +270,12 @@ class Watch:
         z, _ = self._evidence(rule, measures, starts, ends, window)
         direction = self._direction[measures]
         strength = np.where(direction, z * direction, np.abs(z))
-        passed = strength > self._bars[rule.name] + noise.surcharge(ends - starts)
+        bar: Floats | float = self._bars[rule.name]
+        if rule.auc is not None and self._deep_bar < bar:
+            fallen = noise.log_odds(noise.mean(sums[:, rule.auc]))
+            deep = (fallen < noise.log_odds(self._level[rule.auc]) - _DEEP) & (fallen > -20)
+            bar = np.where(deep, self._deep_bar * rule.haste, bar)
+        passed = strength > bar + noise.surcharge(ends - starts)
         backing = row >= len(rule.measures)
         if not rule.needs_one_class and (passed & backing).any():
             # Backing measures also move when scores are only rescaled. So the rule's first
@@ -302,7 +309,9 @@ class Watch:
         main = rule.measures[0]
         window = (self.history.at(alarm.block) - alarm.at_start)[:, main]
         odds = noise.log_odds(np.array([noise.mean(window), noise.level(alarm.baseline)[main]]))
-        return bool(not self._terms[2] > _YOUTH_S and abs(odds[0] - odds[1]) < 1 and window[WEIGHT])
+        return bool(
+            not self._terms[2] > _YOUTH_S and abs(odds[0] - odds[1]) < _DEEP and window[WEIGHT]
+        )
 
     def _lacks_a_class(self, rule: Rule, sums: Floats) -> Bools:
         """Which windows have next to none of a class of which they would usually have a dozen."""
@@ -439,16 +448,15 @@ class Watch:
 
     def _derive(self) -> None:
         usual, (share, caution, age_s) = self.usual, self._terms
-        self._bars = {}
-        for rule in self.rules:
-            chance = self._chance * share * rule.chance
-            bar = noise.bar(chance, self.reviewed)
-            if usual.steps.any() and age_s > 2 * WEEK_S:
-                # No bar keeps a wandering series quiet for life, so it is held to a yearly rate.
-                blocks_a_year = self.reviewed * _YEAR_S / age_s
-                yearly = _YEARLY * chance * min(_LARGEST_SHARE / share, 1.0)
-                bar = min(bar, noise.yearly_bar(yearly, blocks_a_year))
-            self._bars[rule.name] = caution * bar
+        self._bars = {
+            rule.name: caution * noise.bar(self._chance * share * rule.chance, self.reviewed)
+            for rule in self.rules
+        }
+        self._deep_bar = math.inf
+        if usual.steps.any() and age_s > 2 * WEEK_S:
+            # No bar keeps a wandering series quiet for life, so deep falls go by a yearly rate.
+            yearly = _YEARLY * self._chance * min(share, _LARGEST_SHARE)
+            self._deep_bar = caution * noise.yearly_bar(yearly, self.reviewed * _YEAR_S / age_s)
         level = noise.level(usual.baseline)
         rarer = np.where(self._direction, level, np.minimum(level, 1 - level))
         self._smallest = self._effect * np.where(self._relative, np.maximum(rarer, 1e-6), 1.0)
@@ -457,7 +465,7 @@ class Watch:
             swing = 1.5 * usual.swing() * (self.given[WEIGHT] > 0)
             self._smallest = np.maximum(self._smallest, swing)
         self._level = level[:, None]
-        bar = _SCREEN * min(self._bars.values())
+        bar = _SCREEN * min(*self._bars.values(), self._deep_bar)
         screen = bar * bar * usual.spread * noise.coin(level)
         self._screen = np.where(usual.baseline[WEIGHT] > 0, screen, np.inf).clip(max=1e100)[:, None]
 

@@ -114,11 +114,21 @@ def is_two_scales(stretch: Stretch, key: SeriesKey) -> bool:
     versions, whole = stretch.versions(key), stretch.read(whole_of(key), m.AUC)
     if len(versions) < 2 or whole is None or whole.z_sampling > -2:
         return False
-    readings = stretch.read_all(versions, m.AUC).values()
-    if len(readings) < 2 and not stretch.new_versions(key):
+    last = {key: stretch.feeds[key].activity.last_by(stretch.place) for key in versions}
+    serving = (key for key in versions if last[key] >= min(stretch.since, max(last.values())))
+    readings = stretch.read_all(serving, m.AUC).values()
+    if not readings and not stretch.new_versions(key):
         return False
     within = sum(it.fall * it.events for it in readings)
     return within <= whole.fall / 2 * sum(it.events for it in readings)
+
+
+def versions_cover(stretch: Stretch, whole: SeriesKey) -> bool:
+    """Whether the versions' own tests see most of what the whole model's does, and more clearly."""
+    versions, overall = stretch.versions(whole), stretch.read(whole, m.AUC)
+    if len(versions) < 2 or overall is None:
+        return False
+    return sum(it.events for it in stretch.read_all(versions, m.AUC).values()) > overall.events / 2
 
 
 def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:

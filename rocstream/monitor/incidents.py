@@ -169,6 +169,10 @@ class Incidents:
         case = next(
             (it for it in self._open_cases()[::-1] if self._fits(it, symptom, stretch)), None
         )
+        if rule == "roc_auc" and key.segment is None and causes.versions_cover(stretch, key):
+            if not self._open_cases():
+                return
+            case = case or self._open_cases()[-1]
         new = case is None
         if case is None:
             case = self._open(stretch.since, place, self._incident(key, stretch.since, place))
