@@ -144,9 +144,10 @@ class Cutter:
         ends, panes = self._find_ends(run)
         blocks = None
         if ends:
-            sizes = np.diff(ends, prepend=-held)
-            facts = self._facts(run, np.array(ends), panes, sizes)
-            blocks = Blocks(list(self._gather(events, ends, sizes)), facts)
+            edges = np.array([-held, *ends])
+            sizes = edges[1:] - edges[:-1]
+            facts = self._facts(run, edges[1:], panes, sizes)
+            blocks = Blocks(list(self._gather(events, edges)), facts)
         self.seen += events.size
         if (start := ends[-1] if ends else 0) < events.size:
             self._raw.append(rest_of(events, start))
@@ -169,9 +170,10 @@ class Cutter:
         starts_s, self.held_since_s = np.append(self.held_since_s, next_s[:-1]), float(next_s[-1])
         return np.array([ends_s, seen, ends_s - mean_lag_s, starts_s - mean_lag_s])
 
-    def _gather(self, events: Events, ends: list[int], sizes: Ints) -> Iterator[RawBlocks | Bins]:
+    def _gather(self, events: Events, edges: Ints) -> Iterator[RawBlocks | Bins]:
         """The blocks' events, with those held: small blocks in chunks, and large ones binned."""
-        large = [*(sizes > _EXACT_EVENTS).nonzero()[0].tolist(), len(ends)]
+        ends = edges[1:].tolist()
+        large = [*(edges[1:] - edges[:-1] > _EXACT_EVENTS).nonzero()[0].tolist(), len(ends)]
         first, start = 0, 0
         while first < len(ends):
             next_large = large[bisect_left(large, first)]
@@ -184,7 +186,7 @@ class Cutter:
                 yield self._take_binned()
             else:
                 gathered, self._raw = Events.concatenate(self._raw), []
-                yield RawBlocks(gathered, np.append(0, sizes[first:stop].cumsum()))
+                yield RawBlocks(gathered, edges[first : stop + 1] - edges[first])
             first, start = stop, ends[stop - 1]
 
     def _find_ends(self, run: Run) -> tuple[list[int], list[int]]:

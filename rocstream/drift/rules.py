@@ -66,7 +66,7 @@ VANISHED = Rule(
 )
 SCORE = Rule("score", "score", 0.003, tuple(range(m.DECILES)))
 OUTLOOK = Rule(
-    "outlook", "score", 0.02, (m.FLAGGED, m.ESTIMATE), pages=True, auc=m.ESTIMATE, haste=0.85
+    "outlook", "score", 0.02, (m.FLAGGED, m.ESTIMATE), pages=True, auc=m.ESTIMATE, haste=0.92
 )
 
 LABEL_RULES = RANKING, PREVALENCE, CALIBRATION, VANISHED

@@ -13,11 +13,12 @@ from rocstream.drift import measures as m
 from rocstream.drift import noise, rules
 from rocstream.drift.blocks import Cutter, RawBlocks
 from rocstream.drift.history import EVENTS, PLACE, WHEN
+from rocstream.drift.judge import Alarm, Turn
 from rocstream.drift.panes import BinnedPane, Run
 from rocstream.drift.readings import Finding, Reading, began_at, read, recent, reported
 from rocstream.drift.results import Change, Kind, KindStatus
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.watch import DECIDING_BLOCKS, Alarm, Turn, Watch
+from rocstream.drift.watch import DECIDING_BLOCKS, Watch
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.calibration import are_probabilities
 

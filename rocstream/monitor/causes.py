@@ -123,6 +123,18 @@ def is_two_scales(stretch: Stretch, key: SeriesKey) -> bool:
     return within <= whole.fall / 2 * sum(it.events for it in readings)
 
 
+def is_shared_wander(stretch: Stretch, key: SeriesKey) -> bool:
+    """Whether a segment's shallow fall lies within the model's own range.
+
+    A small segment wanders with its model, yet has too few events to learn that.
+    """
+    part, whole = stretch.read(key, m.AUC), stretch.read(whole_of(key), m.AUC)
+    if part is None or whole is None or key.segment is None:
+        return False
+    wander = whole.usual - whole.low - 2.5 * whole.error
+    return part.fall < 0.08 and wander > 1e-3 and part.fall - CLEAR * part.error < 2 * wander
+
+
 def versions_cover(stretch: Stretch, whole: SeriesKey) -> bool:
     """Whether the versions' own tests see most of what the whole model's does, and more clearly."""
     versions, overall = stretch.versions(whole), stretch.read(whole, m.AUC)
@@ -133,7 +145,7 @@ def versions_cover(stretch: Stretch, whole: SeriesKey) -> bool:
 
 def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:
     readings = (stretch.read(key, decile, labelled=False) for decile in (8, 4, 7, 1))
-    return any(it and abs(it.fall) > 0.05 and abs(it.z) > 2.5 for it in readings)
+    return any(it and abs(it.fall) > 0.05 and abs(it.z) > CLEAR for it in readings)
 
 
 def sentence(

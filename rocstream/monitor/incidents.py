@@ -181,7 +181,10 @@ class Incidents:
             alarmed.append(key)
         if new or len(alarmed) <= 2 or key.segment is None:
             self._describe(case, place, finding)
-        if new:
+        if new and self._has_stopped(case, place):
+            # Late labels have shown that a version was bad. That is on record, and pages nobody.
+            self._close(case, place, "retired", place)
+        elif new:
             log.warning("%s: incident: %s", SeriesKey(self._model), case.incident.summary)
 
     def _is_harmful(self, symptom: Symptom, stretch: Stretch, finding: Finding | None) -> bool:
@@ -200,7 +203,7 @@ class Incidents:
             unplanned = not stretch.new_versions(key)
             return steady and worse and unplanned and causes.scores_moved(stretch, key)
         if rule == "roc_auc" and key.field != VERSION_FIELD:
-            if causes.is_two_scales(stretch, key):
+            if causes.is_two_scales(stretch, key) or causes.is_shared_wander(stretch, key):
                 return False
             if finding is not None and finding.blocks <= 3 and stretch.new_versions(key):
                 # So few blocks may span the change of version.
@@ -258,12 +261,30 @@ class Incidents:
 
     def _recover(self, symptom: Symptom, finding: Finding) -> None:
         for case in self._open_cases():
-            if case.number == symptom.case:
+            if case.number == symptom.case and self._decides(case, symptom.rule, finding.place):
                 leads = symptom.key in case.holders
                 if not any(
                     it.key in case.holders or not leads for it in self._leading(case, symptom.rule)
                 ):
                     self._close(case, finding.place, "recovered", finding.since)
+
+    def _decides(self, case: Case, rule: str, place: float) -> bool:
+        """Whether a rule's recovery can end an incident. Scores can, if labels lag far behind."""
+        if rule == next(name for name in PRECEDENCE if name in case.alarmed):
+            return True
+        lately = Stretch(self._feeds, (case.since + place) / 2, math.inf, place)
+        return rule == "outlook" and lately.read(case.holders[0], m.PREVALENCE) is None
+
+    def _has_stopped(self, case: Case, place: float) -> bool:
+        """Whether the model has long served other versions than the one to blame."""
+        key = case.holders[0]
+        track = self._feeds[whole_of(key)].scores if key.field == VERSION_FIELD else None
+        if not isinstance(track, Track):
+            return False
+        history, last = track.watch.history, self._feeds[key].activity.last_by(place)
+        marks = history.lasting(history.last_by(place))
+        events = history.fact(EVENTS, marks[history.fact(PLACE, marks) > last])
+        return bool(len(events) and (events[-1] - events[0]) * case.share >= _MISSED_EVENTS)
 
     def _next_check(self, case: Case) -> float | None:
         if not case.incident.causes or whole_of(case.holders[0]) not in self._feeds:
@@ -355,8 +376,8 @@ class Incidents:
         """Bring an incident's kinds, causes, size and sentence up to date."""
         incident, names = case.incident, [name for name in PRECEDENCE if name in case.alarmed]
         alarmed = case.alarmed[names[0]]
-        others = (it for it in self._open_cases() if it is not case and it.incident.causes)
-        taken = frozenset(key for it in others for key in it.holders) - {*case.holders}
+        others = (it for it in self._cases if it.until > case.since and it.incident.causes)
+        taken = frozenset(key for it in others for key in it.holders) - {*case.holders, *alarmed}
         stretch = Stretch(self._feeds, case.since, case.until, place, taken)
         found = account(names[0], alarmed, stretch)
         kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
@@ -371,6 +392,10 @@ class Incidents:
                 if whole and isinstance(whole.scores, Track):
                     case.checked_block, case.missed = whole.scores.watch.history.last_by(place), 0.0
             case.holders, case.share = found.keys, found.share
+            if incident.began_time is not None and found.keys[0] in stretch.new_versions(
+                alarmed[0]
+            ):
+                incident = replace(incident, began_time=self._feeds[found.keys[0]].activity.first)
             start = incident.began_time, incident.began_event
             summary = causes.sentence(
                 found.what, found.why, found.keys, *start, found.measure, found.reading

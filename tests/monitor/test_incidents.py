@@ -1,4 +1,5 @@
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -200,6 +201,14 @@ def test_a_version_that_only_rescales_is_no_fall(share):
     assert alarms.status(WHOLE).kinds["roc_auc"].episodes == 0
 
 
+def test_a_version_that_was_rolled_back_before_its_labels_came_pages_nobody():
+    traffic, new = with_versions(last=16)
+    traffic.mix_up(new, 0.6)
+    (incident,) = traffic.run(delay=2 * DAY).incidents()
+    assert (incident.ended, incident.end_time) == ("retired", incident.alarm_time)
+    assert incident.began_time == math.floor(traffic.time[new][0])
+
+
 def test_a_model_that_stops_retires_its_incident():
     traffic = Traffic()
     traffic.mix_up(traffic.during(19))
@@ -255,7 +264,7 @@ def test_batches_and_restarts_change_nothing(delay, timed):
     whole, alarms = traffic.run(delay=delay, timed=timed), new_alarms()
     assert len(whole.incidents()) >= 2
     days = [0, *np.sort(traffic.rng.uniform(0, 20, 25)), 21]
-    for first, last in zip(days, days[1:], strict=False):
+    for first, last in pairwise(days):
         traffic.send(alarms, traffic.during(first, last), delay, timed)
         alarms.advance(MONDAY + last * DAY, 0.0, frozenset())
         if traffic.rng.random() < 0.4:
