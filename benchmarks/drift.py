@@ -211,10 +211,18 @@ def cost(seeds):
         for label, score in zip(y_true.tolist(), y_score.tolist(), strict=True):
             update(label, score)
 
+    def three_adwins(y_true, y_score):
+        on_loss, on_score, on_label = (drift.ADWIN().update for _ in range(3))
+        for label, score in zip(y_true.tolist(), y_score.tolist(), strict=True):
+            on_loss(-math.log(score if label else 1 - score))
+            on_score(score)
+            on_label(label)
+
     print_header("nanoseconds an event", "50% positives", "1% positives")
     cases = {
         "`update_many`": lambda *columns: DriftDetector().update_many(*columns),
         "`update`": one_by_one,
+        "three ADWINs, on loss, score and label": three_adwins,
         **{
             f"a series at {rate:,} a second, tested every {batch:,} events": partial(
                 feed_all, per_second=rate, batch=batch

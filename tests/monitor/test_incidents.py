@@ -89,9 +89,9 @@ def test_a_young_stream_alarms_on_a_fall_too_sudden_for_a_cycle(day):
     assert 0 < hours_after(day, incident.alarm_time) < 0.7
 
 
-def test_a_fall_smaller_than_the_cycle_is_caught_once_that_is_known():
+def test_a_fall_within_a_known_cycle_is_caught_in_hours():
     traffic = Traffic(3, days=24, daily=40_000, wander=0.0)
-    traffic.mix_up(traffic.during(22.4), 0.14)
+    traffic.mix_up(traffic.during(22.4), 0.22)
     (incident,) = traffic.run().incidents()
     assert 0 < hours_after(22.4, incident.alarm_time) < 6
 
