@@ -58,7 +58,7 @@ def main(size=5_000_000):
             arguments = predictions, "--labels", labels, "--id", "id", "--by", "segment"
             rounds = [(report(*arguments), python(PEER, predictions, labels)) for _ in range(3)]
             ours, peer = map(min, zip(*rounds, strict=True))
-            area = json.loads(ours.output)["series"][0]["windows"]["all"]["roc_auc"]
+            area = json.loads(ours.output)["series"][0]["roc_auc"]
             assert abs(area - float(peer.output.split()[0])) < 1e-4
             cells = (f"{run.seconds:.2f} | {run.peak_mb:.0f}" for run in (ours, peer))
             print_row(name, *cells, f"{peer.seconds / ours.seconds:.2f}x")

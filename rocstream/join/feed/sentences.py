@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
+from datetime import UTC, datetime
 
-from rocstream.eventtime.times import iso_time
 from rocstream.join.feed.minutes import MINUTE_S
 from rocstream.join.feed.pulse import Stop
 
@@ -24,15 +24,17 @@ def duration_text(seconds: float, rounding: Callable[[float], int] = round) -> s
 
 def of_a_stop(stop: Stop, unmatched: int, usual_delay_s: float) -> tuple[str, str]:
     """The kind of trouble and its summary, given how many labels matched nothing meanwhile."""
-    since = iso_time(stop.since * MINUTE_S)
-    length = duration_text((stop.minute - stop.since) * MINUTE_S)
+    since, now = (
+        f"{datetime.fromtimestamp(minute * MINUTE_S, UTC):%Y-%m-%d %H:%M} UTC"
+        for minute in (stop.since, stop.minute)
+    )
     if unmatched >= stop.due / 2:
         return UNMATCHED, (
-            f"Labels match nothing, from about {since}: {unmatched:,} in {length} found no "
-            f"prediction. {_CHECK_IDS}"
+            f"Labels match nothing, from about {since}: {unmatched:,} had found no prediction by "
+            f"{now}. {_CHECK_IDS}"
         )
     return STOPPED, (
-        f"Labels stopped, at about {since}: some {stop.due:,.0f} were due in the next {length}, "
+        f"Labels stopped, at about {since}: some {stop.due:,.0f} were due by {now}, "
         f"going by the predictions and a usual delay of {duration_text(usual_delay_s)}."
     )
 
