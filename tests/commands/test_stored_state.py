@@ -48,6 +48,7 @@ def test_it_opens_and_goes_on(archive, tmp_path):
         post(service, 0, SAVED_ROWS)
         post(service, SAVED_ROWS, QUEUED_ROWS)
         unbroken = service.metrics_after(post(service, QUEUED_ROWS, ROWS))
+        service.metrics_when(lambda found: found.value("drift", model="a", kind="roc_auc"))
     assert not differences(
         cases.gauges_shown(resumed), without_verdicts(cases.gauges_shown(unbroken), ())
     )
