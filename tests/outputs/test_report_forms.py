@@ -10,6 +10,7 @@ from rocstream import Monitor
 from rocstream.outputs.report import Report
 from rocstream.outputs.tables import report_text
 from tests.outputs.simulated import START, incident, sample, with_fields
+from tests.serving import run
 
 
 def snapshot(*incidents, windows=("all",)):
@@ -97,3 +98,18 @@ def test_names_that_follow_one_another_may_be_versions(names, successive):
     monitor.update_many(*sample(600), model=names, time=START + 60 * np.arange(600))
     text = " ".join(report_text(Report("", monitor.snapshot(), model_field="name")).split())
     assert ("--model-version name --model ''" in text) == successive
+
+
+def test_ids_that_never_match_are_named(tmp_path):
+    (tmp_path / "scores.csv").write_text("id,score\n1,0.2\n2,0.9\n")
+    (tmp_path / "labels.csv").write_text("id,label\norder-1,0\norder-2,1\n")
+    done = run("report", "scores.csv", "--labels=labels.csv", "--id=id", cwd=tmp_path)
+    assert "No label has matched a prediction" in done.stdout, done.stderr
+
+
+def test_the_first_model_seen_is_the_champion():
+    y_true, y_score = sample(400)
+    monitor = Monitor(["all"])
+    monitor.update_many(y_true, y_score, model=["champion", "challenger"] * 200)
+    (comparison,) = Report("", monitor.snapshot()).data()["comparisons"]
+    assert (comparison["champion"], comparison["verdict"]) == ("champion", "undecided")
