@@ -33,6 +33,10 @@ class ArrowColumn:
         kind = _without_views(array.type)
         self.array = array if kind == array.type else array.cast(kind)
 
+    @property
+    def whole_below(self) -> int:
+        return 2**24 if pa.types.is_float32(self.array.type) else ListColumn.whole_below
+
     def with_values(self, values: list[Any]) -> ListColumn:
         return ListColumn(values)
 

@@ -59,6 +59,10 @@ class Node(Protocol):
 class Column(Protocol):
     """Unchecked values, with quick routes for the plain ones. `distinct` serves for the rest."""
 
+    @property
+    def whole_below(self) -> int:
+        """The size from which its floats cannot hold every integer."""
+
     def __len__(self) -> int: ...
 
     def take(self, rows: Ints) -> "Column":
@@ -114,6 +118,7 @@ class RepeatedColumn:
 
     def __init__(self, column: Column, origins: Ints) -> None:
         self._column, self._origins = column, origins
+        self.whole_below = column.whole_below
 
     def __len__(self) -> int:
         return len(self._origins)

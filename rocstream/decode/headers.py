@@ -8,7 +8,7 @@ from typing import Any
 from rocstream.decode.advice import advice
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
-from rocstream.decode.values import fold, show
+from rocstream.decode.values import as_number, fold, show
 
 _MOST_LISTED = 40
 
@@ -43,7 +43,10 @@ def match_fields(
     fields = replace(fields, spellings=spellings)
     for name, option in fields.names.items():
         if name not in spellings and fields.requires(name):
-            ending = advice(samples(), fields) if option in ("--score", "--label") else ""
+            if any(0 < as_number(each) % 1 < 1 for each in found):
+                ending = "; these look like values, so the header may be missing"
+            else:
+                ending = advice(samples(), fields) if option in ("--score", "--label") else ""
             raise InputError(absent_message(name, option, found, ending))
     return replace(
         fields,

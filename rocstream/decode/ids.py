@@ -43,6 +43,10 @@ def id_digests(column: Column, positions: Ints | None = None) -> tuple[Keys, Row
         done = (numbers > 1) & (numbers < _EXACT_FLOATS) & (np.floor(numbers) == numbers)
         keys[done] = numbers[done]
     errors = fill_in(keys, (~done).nonzero()[0], column, _key, 0)
+    if column.whole_below < _EXACT_FLOATS:
+        rounded = ValueError("the id has lost digits as a float32: write ids as integers or text")
+        rows = (np.abs(column.numbers()) >= column.whole_below).nonzero()[0]
+        errors |= dict.fromkeys(rows.tolist(), rounded)
     digests = scramble(keys)
     if positions is not None:
         later = scramble(digests + positions.astype(np.uint64) * _POSITION_STEP)

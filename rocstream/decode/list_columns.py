@@ -20,6 +20,8 @@ from rocstream.decode.values import as_number, opened
 class ListColumn:
     """A `Column` and a `Node` of Python objects."""
 
+    whole_below = 2**53
+
     def __init__(self, values: list[Any]) -> None:
         self.values = values
 

@@ -148,6 +148,20 @@ def test_percentages_as_french_spreadsheets_write_them(tmp_path):
     assert [event["scores"][0] for event in read(path)[0]] == [0.125, 0.07]
 
 
+def test_the_advice_for_spark_vectors_holds_for_sparse_ones_too(tmp_path):
+    dense = {"type": 1, "size": None, "indices": None, "values": [0.75, 0.25]}
+    sparse = {"type": 0, "size": 2, "indices": [1], "values": [1.0]}
+    events = [{"label": 0, "probability": dense}, {"label": 1, "probability": sparse}]
+    save(path := tmp_path / "log.parquet", events)
+    assert complaint(path).endswith("Try --score probability.1")
+    assert [event["scores"][0] for event in read(path, scores=("probability.1",))[0]] == [0.25, 1]
+
+
+def test_the_first_row_is_not_suggested_as_a_header(tmp_path):
+    (path := tmp_path / "log.csv").write_text("0,0.3\n1,0.8\n0,0.1\n")
+    assert complaint(path).endswith("the header may be missing")
+
+
 def test_a_predicted_label_is_never_suggested(tmp_path):
     save(path := tmp_path / "log.csv", [{"predicted_label": 1, "score": 0.5}])
     assert "Try" not in complaint(path)

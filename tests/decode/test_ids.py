@@ -73,3 +73,11 @@ def test_an_id_that_has_lost_digits(value):
 @pytest.mark.parametrize("value", ["1e10", "12e45678", "1.2345678E7", "1.2.3", "1+1=2"])
 def test_an_id_that_only_looks_so(value):
     assert digest(value) is not None
+
+
+@pytest.mark.parametrize("repeats", [1, 99])
+def test_a_float32_id_has_lost_digits_from_2_to_the_24(repeats):
+    ids = pa.array([2.0**24 - 1, 2.0**24, 3e8] * repeats, pa.float32())
+    keys, errors = id_digests(ArrowColumn(ids))
+    assert sorted(errors) == [row for row in range(len(ids)) if row % 3]
+    assert keys[0] == digest(2**24 - 1)
