@@ -21,12 +21,12 @@ _BLOCK_EVENTS = 64
 _AGREEING_BLOCKS = 4
 # How many distances between quartiles a time may lie past the oldest of the agreeing blocks.
 _REACH = 12
-# One event in this many may be a stray. A shorter sequence has none, so it ends at its newest time.
-_EVENTS_TO_A_STRAY = 1000
-# Even there, one event alone cannot move the end by more than this.
+EVENTS_TO_A_STRAY = 1000
+"""One event in this many may be a stray."""
+# Until blocks can agree, a sequence ends at its newest time, unless that alone is this far ahead.
 _LONE_JUMP_S = 60 * 86_400.0
-# This many suspects in a row look like a real jump, however long the sequence.
-_CONVINCING_RUN = 8
+# A whole block that lies this far before those that follow it has times such as zero.
+_AGES_S = 10 * 365 * 86_400.0
 _MAX_SUSPECTS = 4096
 # Times this far apart belong to different bursts, and one this far behind counts as misdated.
 _APART_S = 60.0
@@ -50,7 +50,10 @@ class Clock:
 
     def __init__(self, trusted: float = -math.inf) -> None:
         self.trusted = trusted
-        """It never goes back, so whatever cannot be undone follows this reading."""
+        """Whatever cannot be undone follows this reading. It goes back only if `settle` has taken
+        the last event of a young sequence at its word, and the very next one contradicts that.
+        """
+        self._before_doubt: float | None = None
         self.misdated = Counter[str]()
         self.first_times = [-math.inf, -math.inf]
         """The earliest that one of the first events can plausibly be, and a typical such time."""
@@ -66,7 +69,8 @@ class Clock:
         self._burst_limit = -math.inf
         # The end of the last burst that was over, and how many events had come by then.
         self._closed, self._closed_events = -math.inf, 0
-        self._arrival_s = math.inf
+        # The last arrival by the wall clock, and the time that the pauses before it account for.
+        self._arrival_s, self._explained = math.inf, -math.inf
 
     @property
     def passed(self) -> float:
@@ -79,18 +83,19 @@ class Clock:
         ahead = self._ahead
         if not len(ahead):
             return self.trusted
-        if self._events < _EVENTS_TO_A_STRAY:
+        if self._events < _AGREEING_BLOCKS * _BLOCK_EVENTS:
             second = ahead[-2] if len(ahead) > 1 else self.trusted
             return float(second if ahead[-1] - _LONE_JUMP_S > second > -math.inf else ahead[-1])
         # Several times as many suspects as there can be strays are no strays.
-        strays = 4 * self._events // _EVENTS_TO_A_STRAY
+        strays = 2 + 4 * self._events // EVENTS_TO_A_STRAY
         return self._likely(ahead[-strays - 1] if len(ahead) > strays else -math.inf)
 
     def _likely(self, start: float = -math.inf) -> float:
-        """Where time stands if the latest run of suspects is a real jump, or is too short to be."""
+        """Where time stands if a run of suspects too long to be strays is a real jump."""
         run, step = self._run, max(self._reach / _REACH, LATENESS_S)
-        if len(run) > min(self._events // _EVENTS_TO_A_STRAY, _CONVINCING_RUN - 1):
-            young = self._events < _EVENTS_TO_A_STRAY
+        start = self._ahead.max(where=self._ahead <= self._explained, initial=start)
+        if len(run) > self._events // EVENTS_TO_A_STRAY:
+            young = self._events < EVENTS_TO_A_STRAY
             jump = run[-1] if young else np.minimum(run[1:], run[:-1]).max()
             start, step = max(start, jump), max(step, 2 * (jump - np.median(run)))
         # Suspects that follow on from there without a gap are no strays either.
@@ -103,16 +108,18 @@ class Clock:
 
         With their `arrival_s` by the wall clock, a jump no longer than the pause before it is real.
         """
-        before = self.trusted
+        self._arrive(times, arrival_s)
         self.follow(times)
-        if arrival_s is not None and len(times):
-            paused_s, self._arrival_s = arrival_s - self._arrival_s, arrival_s
-            if len(self._ahead) and paused_s > 0:
-                near = self._ahead[self._ahead <= before + paused_s + LATENESS_S]
-                self.trust(near.max(initial=-math.inf))
 
-    def stamp(self, times: Floats) -> Floats:
+    def _arrive(self, times: Floats, arrival_s: float | None) -> None:
+        if arrival_s is not None and len(times):
+            paused_s, self._arrival_s = max(arrival_s - self._arrival_s, 0.0), arrival_s
+            start = self.trusted + LATENESS_S
+            self._explained = (max(self._explained, start) if len(self._run) else start) + paused_s
+
+    def stamp(self, times: Floats, arrival_s: float | None = None) -> Floats:
         """As `see`, and give each event its place: its own time, unless it is too late for that."""
+        self._arrive(times, arrival_s)
         trusted = self.follow(times)
         if trusted is times and (not len(times) or times[0] >= self._closed):
             return times
@@ -122,6 +129,12 @@ class Clock:
         """As `see`, and say what `trusted` was after each time."""
         if not len(times):
             return times
+        if self._before_doubt is not None:
+            if times[0] < self.trusted - max(self._reach, _APART_S):
+                self._ahead = np.append(self.trusted, self._ahead)
+                self.trusted, self._closed = self._before_doubt, -math.inf
+                self._explained = -math.inf
+            self._before_doubt = None
         start, before = len(self._block), self.trusted
         first_limit, first_reach = self._agreed + self._reach, self._reach
         in_order = bool(times[0] >= before and (times[1:] >= times[:-1]).all())
@@ -136,7 +149,9 @@ class Clock:
         # Once a block is complete, those of its times that are within the new limit are sure.
         within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
         sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
-        sizes: Any = np.diff(np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times)))
+        sizes: Any = np.diff(
+            np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times))
+        )
         limit = limits.repeat(sizes)
         suspect = times > limit
         trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))
@@ -160,28 +175,33 @@ class Clock:
         blocks = blocks if in_order else np.sort(blocks, axis=1)
         self._block = joined[whole:].tolist()
         lower, upper = blocks[:, _BLOCK_EVENTS // 4], blocks[:, 3 * _BLOCK_EVENTS // 4]
-        if not self._quartiles:
-            self._begin(float(lower[0]), float(upper[0]))
-            self._count("behind", blocks[0] < self.first_times[0])
         quartiles = np.concatenate([self._quartiles, upper])
         spreads = np.concatenate([self._spreads, upper - lower])
-        self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
-        self._spreads = spreads[1 - _AGREEING_BLOCKS :].tolist()
+        if not self._quartiles:
+            # A first burst has no gap before it to tell it from a steady flow: it is one instant.
+            self._burst_limit = float(lower[0])
         if len(gaps := (np.abs(quartiles[1:] - quartiles[:-1]) >= _APART_S).nonzero()[0]):
             self._burst_limit = float(quartiles[gaps[-1] + 1]) + _APART_S
+        if self.first_times[1] == -math.inf and len(quartiles) >= _AGREEING_BLOCKS:
+            self._begin(quartiles[:_AGREEING_BLOCKS], spreads[:_AGREEING_BLOCKS])
+        lacking = _AGREEING_BLOCKS - 1 - len(self._quartiles)
+        self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
+        self._spreads = spreads[1 - _AGREEING_BLOCKS :].tolist()
+        if lacking:
+            # Nothing is agreed until there are enough blocks to agree.
+            quartiles = np.concatenate([[-np.inf] * lacking, quartiles])
+            spreads = np.concatenate([[spreads[0]] * lacking, spreads])
         agreed = np.maximum.accumulate(np.maximum(_two_lowest(quartiles)[0], self._agreed))
         # A block with a jump in it has a wide spread, and one within a burst has none.
         reaches = np.maximum(_REACH * _two_lowest(spreads)[1], LATENESS_S)
         self._agreed, self._reach = float(agreed[-1]), float(reaches[-1])
         return blocks, agreed, reaches
 
-    def _begin(self, lower: float, upper: float) -> None:
-        """The first block has no others to agree with, so it stands for them."""
-        self._quartiles = [upper] * (_AGREEING_BLOCKS - 1)
-        self._spreads = [upper - lower] * (_AGREEING_BLOCKS - 1)
-        self.first_times = [lower - max(_REACH * (upper - lower), _APART_S), lower]
-        # A first burst has no gap before it to tell it from a steady flow, so it is one instant.
-        self._burst_limit = lower
+    def _begin(self, uppers: Floats, spreads: Floats) -> None:
+        """Tell from the first blocks how early an event can be, if it is no stray."""
+        lowers = uppers - spreads
+        typical = float(lowers[lowers > lowers[-1] - _AGES_S].min())
+        self.first_times = [typical - max(_REACH * float(np.sort(spreads)[1]), _APART_S), typical]
 
     def _keep_suspects(self, times: Floats, suspect: Bools, limit: Floats) -> None:
         """A suspect was a stray if the next trusted event finds it still out of reach."""
@@ -194,6 +214,7 @@ class Clock:
             self._count(
                 "ahead", times[ended] > limit[trusted_rows[trusted_rows.searchsorted(ended)]]
             )
+            self._count("behind", np.append(self._run, times[ended]) < self.first_times[0])
             self._run = _NO_TIMES
         self._run = np.concatenate([self._run, times[rows]])[-_MAX_SUSPECTS:]
 
@@ -215,6 +236,8 @@ class Clock:
         last second of a daily batch would wait for the next day's.
         """
         if quiet_s >= _QUIET_S and len(self._ahead):
+            if self._events < EVENTS_TO_A_STRAY and self._before_doubt is None:
+                self._before_doubt = self.trusted
             self.trust(self.now if quiet_s == math.inf else min(self._likely(), self.now))
         if quiet_s == math.inf:
             self._count("ahead", self._run > self.trusted)
@@ -246,7 +269,7 @@ class Clock:
 _LISTS = ("block", "quartiles", "spreads")
 _VALUES = (
     *("events", "agreed", "reach", "ahead", "run"),
-    *("burst_limit", "closed", "closed_events", "arrival_s"),
+    *("burst_limit", "closed", "closed_events", "arrival_s", "explained", "before_doubt"),
 )
 
 

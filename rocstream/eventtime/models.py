@@ -57,14 +57,16 @@ class ModelTime:
     def in_turn(self, batch: Batch | None, finished: bool) -> Batch | None:
         """The events whose turn has come, of these and of those set aside before."""
         if batch is not None and batch.stamp is not None:
-            stamps = batch.stamp
-            if not stamps.min() >= self.watermark:
-                batch = replace(batch, stamp=(stamps := np.maximum(stamps, self.watermark)))
+            stamps, before = batch.stamp, self._stamps.trusted
             self._stamps.see(stamps[~np.isnan(stamps)] if np.isnan(stamps.min()) else stamps)
+            if self._stamps.trusted < before:
+                self.rewind()
+            if not stamps.min() >= self.watermark:
+                batch = replace(batch, stamp=np.maximum(stamps, self.watermark))
         quiet_s = math.inf if finished else time.monotonic() - self._heard_at
         for clock in self.scored, self.labelled, self._stamps:
             clock.settle(quiet_s)
-        trusted = self._stamps.trusted
+        trusted = max(self._stamps.trusted, self.watermark)
         if (aside := self._aside) is not None and (due := _stamps(aside) <= trusted).any():
             self._aside = None if due.all() else aside.take(~due)
             batch = Batch.concatenate([aside.take(due), *([] if batch is None else [batch])])

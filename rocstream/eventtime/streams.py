@@ -114,8 +114,12 @@ class Stream:
             model = NO_NAME
         if model not in self._clocks:
             self._clocks[model] = Clock()
-        stamps = self._clocks[model].stamp(times)
-        self.passed = max(self.passed, self._clocks[model].passed)
+        clock = self._clocks[model]
+        before, stamps = clock.passed, clock.stamp(times, time.time())
+        others = (
+            (it.passed for it in self._clocks.values()) if clock.passed < before else [self.passed]
+        )
+        self.passed = max(clock.passed, *others)
         return stamps
 
     def settle(self, finished: bool = False) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from rocstream.arrays import Floats, Ints
 from rocstream.batch import Batch, Decoded, batch_from_state, batch_state
+from rocstream.eventtime.order import NewestTimes
 from rocstream.eventtime.streams import Stream
 from rocstream.packing import pack, unpack
 
@@ -46,9 +47,13 @@ def in_time_order(
 def _sorted(events: Iterator[Decoded], read_all_first: bool) -> Iterator[Decoded]:
     with tempfile.TemporaryFile() as spill, tempfile.TemporaryFile() as unsorted:
         blocks: list[_Block] = []
-        early = _spill_dated(events, spill, blocks)
+        newest = NewestTimes()
+        early = _spill_dated(events, spill, blocks, newest)
         yield from _after_all(early, unsorted) if read_all_first else early
+        last_s = newest.last_real()
         for batch in _merged(sorted(blocks), spill):
+            if len(batch) and (times := _times(batch))[-1] > last_s:
+                batch = replace(batch, time=np.where(times > last_s, np.nan, times))
             yield Decoded(replace(batch, row=np.arange(len(batch))), len(batch))
 
 
@@ -59,7 +64,7 @@ def _after_all(events: Iterator[Decoded], spill: BinaryIO) -> Iterator[Decoded]:
 
 
 def _spill_dated(
-    events: Iterator[Decoded], spill: BinaryIO, blocks: list[_Block]
+    events: Iterator[Decoded], spill: BinaryIO, blocks: list[_Block], newest: NewestTimes
 ) -> Iterator[Decoded]:
     """Add the dated events to `blocks`, and give the rest."""
     run: list[Batch] = []
@@ -76,10 +81,10 @@ def _spill_dated(
             yield _renumbered(bad, held)
         held += len(run[-1])
         if sum(batch.scores.size for batch in run) >= _RUN_SCORES:
-            blocks += _write_run(run, spill)
+            blocks += _write_run(run, spill, newest)
             run = []
     if run:
-        blocks += _write_run(run, spill)
+        blocks += _write_run(run, spill, newest)
 
 
 def _renumbered(decoded: Decoded, held: int) -> Decoded:
@@ -89,10 +94,11 @@ def _renumbered(decoded: Decoded, held: int) -> Decoded:
     )
 
 
-def _write_run(batches: list[Batch], spill: BinaryIO) -> Iterator[_Block]:
+def _write_run(batches: list[Batch], spill: BinaryIO, newest: NewestTimes) -> Iterator[_Block]:
     run = replace(Batch.concatenate(batches), row=None)
     if ((times := _times(run))[1:] < times[:-1]).any():
         run = run.take(_stable_order(times))
+    newest.see(_times(run))
     for start in range(0, len(run), _BLOCK_EVENTS):
         block = run.take(slice(start, start + _BLOCK_EVENTS))
         offset = spill.tell()

@@ -23,7 +23,10 @@ def test_each_block_is_measured_as_if_alone(weighted, decimals):
     y_true = rng.random(600) < 0.3
     y_score = np.round(rng.normal(0.3, 0.4, 600) + 0.3 * y_true, decimals)
     events = Events(y_true, y_score, rng.uniform(0.1, 5, 600) if weighted else None)
-    edges, cuts = np.array([0, 70, 333, 600]), np.linspace(-0.25, 1.75, 10)[[0, 1, 2, 3, 5, 6, 7, 8, 9, 4]]
+    edges, cuts = (
+        np.array([0, 70, 333, 600]),
+        np.linspace(-0.25, 1.75, 10)[[0, 1, 2, 3, 5, 6, 7, 8, 9, 4]],
+    )
     blocks = [events.take(slice(*edges[index : index + 2])) for index in range(3)]
     for parts in ([RawBlocks(events, edges)], [count(block) for block in blocks]):
         labelled = np.dstack([measures.labelled_sums(part, None)[:, :3] for part in parts])

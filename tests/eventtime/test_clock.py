@@ -51,7 +51,7 @@ def test_one_stray_in_a_thousand_moves_the_clock_by_next_to_nothing(seed):
     assert np.mean(stamps != clean) < 0.03
 
 
-@pytest.mark.parametrize("start", [100, 5000])
+@pytest.mark.parametrize("start", [0, 30, 5000])
 def test_a_run_of_strays_is_outlived_and_counted(start):
     clean, clock = NOON + np.arange(150_000.0), Clock()
     times = clean.copy()
@@ -65,9 +65,11 @@ def test_a_run_of_strays_is_outlived_and_counted(start):
 def test_a_stream_that_resumes_after_a_month_is_followed():
     times, clock = NOON + np.arange(51_000.0), Clock()
     times[50_000:] += 30 * DAY
-    assert np.array_equal(clock.stamp(times[:50_008]), times[:50_008])
-    assert (clock.now, clock.trusted) == (times[50_007], times[49_999])
-    assert np.array_equal(clock.stamp(times[50_008:]), times[50_008:])
+    assert np.array_equal(clock.stamp(times[:50_050]), times[:50_050])
+    assert clock.now == times[49_999], "so few could be strays"
+    clock.see(times[50_050:50_051])
+    assert (clock.now, clock.trusted) == (times[50_050], times[49_999])
+    assert np.array_equal(clock.stamp(times[50_051:]), times[50_051:])
     assert clock.now == clock.trusted == times[-1] and not clock.misdated
 
 
@@ -75,6 +77,8 @@ def test_a_jump_no_longer_than_the_pause_before_it_is_real():
     clock = Clock()
     clock.see(NOON + np.arange(5000.0), arrival_s=1e6)
     clock.see(np.array([NOON + DAY]), arrival_s=1e6 + DAY)
+    assert clock.now == NOON + DAY
+    clock.settle(quiet_s=1)
     assert clock.trusted == NOON + DAY
 
 

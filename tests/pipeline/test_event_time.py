@@ -47,7 +47,7 @@ def test_a_time_window_outlives_strays_and_follows_a_real_jump():
     for part in np.array_split(np.arange(30_000), 30):
         fed(window, events.loc[part]).roc_auc()
     assert window.events == 6000
-    assert fed(window, events[-20:].assign(timestamp=NOON + 30 * DAY)).events == 20
+    assert fed(window, events[-40:].assign(timestamp=NOON + 30 * DAY)).events == 40
 
 
 @pytest.mark.parametrize("side", ["score", "label"])
@@ -204,3 +204,31 @@ def test_labels_that_follow_all_their_predictions_in_one_post_are_in_order(tmp_p
 
     found = served(tmp_path / "run", "http", [rows], ["--id=id"], alarming)
     assert alarming(found) and not sum(found.values_of("misdated_events_total"))
+
+
+@pytest.mark.parametrize(
+    "rows", [[0], [10], [500], range(20), range(30, 50), range(19_980, 20_000)]
+)
+def test_strays_just_before_a_pause_or_at_either_end_rule_nothing(rows, monkeypatch):
+    monkeypatch.setattr("rocstream.eventtime.clock._QUIET_S", 0)
+    events, monitor = stream(20_000, per_second=0.5, degraded=(0.6, 1)), Monitor(["1h"])
+    events.loc[rows, "timestamp"] += DAY
+    fed(monitor, events[: max(rows) + 1]).snapshot()
+    snapshot = fed(monitor, events[max(rows) + 1 :]).snapshot()
+    assert snapshot.find().windows["1h"].events == pytest.approx(1780, abs=60)
+    assert [incident.alarm_time < NOON + 40_000 for incident in snapshot.incidents] == [True]
+
+
+@pytest.mark.parametrize("size", [20_000, 400_000])
+def test_sorting_a_file_does_not_make_a_jump_of_its_strays(size, tmp_path):
+    events = stream(size).sample(frac=1, random_state=0)
+    events.loc[events.index[: size // 1000], "timestamp"] += DAY
+    events.to_parquet(path := tmp_path / "events.parquet")
+    found = json.loads(run("report", path, "--json", "--window=1m", "--no-drift").stdout)
+    assert found["series"][0]["windows"]["1m"]["events"] == pytest.approx(6000, abs=size // 1000)
+
+
+def test_a_small_model_outlives_a_stray():
+    events = stream(500, per_second=0.01)
+    events.loc[100, "timestamp"] += DAY
+    assert fed(Monitor(["1h"]), events).snapshot().find().windows["1h"].events == 36
