@@ -6,11 +6,13 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatchcase
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 from rocstream.decode.errors import InputError
+from rocstream.sources import delta
 
 _URL = re.compile(r"(?P<root>[a-z][a-z0-9]*://[^/?]*)(?P<path>.*?)(?P<options>\?\w+=.*)?", re.S)
 _WILDCARD = re.compile(r"[*?[]")
@@ -93,7 +95,7 @@ def find_parts(
     found: dict[str, Part] = {}
     for path in sorted(paths):
         try:
-            parts = [*(_remote_parts(path) if is_remote(path) else local_parts(_local_names(path)))]
+            parts = _current(_listed(path), path)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror or error}") from None
         is_place = os.path.isdir(path) or _WILDCARD.search(path) or is_remote(path)
@@ -102,6 +104,30 @@ def find_parts(
         # The stamp of a local file has its inode, so this tells links and other spellings too.
         found = {part.name if part.store else part.stamp: part for part in parts} | found
     return sorted(found.values(), key=lambda part: _natural(part.name))
+
+
+def _listed(path: str) -> list[Part]:
+    return [*(_remote_parts(path) if is_remote(path) else local_parts(_local_names(path)))]
+
+
+def _current(parts: list[Part], path: str) -> list[Part]:
+    """Without the files that a Delta table no longer holds, if the path is a place within one."""
+    if not parts or parts[0].name == path:
+        return parts
+    url = _URL.fullmatch(path)
+    fixed = _split_pattern(url["root"] + url["path"] if url else path)[0]
+    table = re.sub(r"(?<![^/])([^/]+=[^/]*/)+$", "", os.path.join(fixed, ""))
+    log = table + delta.LOG_FOLDER
+    entries = []
+    # A reader may be allowed to list one partition, and nothing above it.
+    with suppress(OSError) if table.rstrip("/") != fixed.rstrip("/") else nullcontext():
+        if url or os.path.isdir(log):
+            entries = _listed(log + ((url["options"] or "") if url else ""))
+    try:
+        current = delta.current_files(entries)
+    except ValueError as error:
+        raise InputError(f"{log}: {error}") from None
+    return [part for part in parts if part.name[len(table) :] in current] if entries else parts
 
 
 def local_parts(names: Iterable[str]) -> Iterator[Part]:
