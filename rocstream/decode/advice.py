@@ -28,7 +28,7 @@ _ABOUT = re.compile(
     r"threshold|cutoff|latency|duration|encoding$|\bhas_"
     r"|(\b|_)(time|timestamp|date|at|ms|seconds|id|source|version|count)$"
 )
-_SPARK_VECTOR = ["type", "size", "indices", "values"]
+_SPARK_VECTOR = {"type", "size", "indices", "values"}
 _TRUE, _FALSE = {"1", "true", "yes"}, {"0", "-1", "false", "no"}
 
 Found = dict[str, list[Any]]
@@ -91,7 +91,7 @@ def _values(value: Any, name: str, fields: Fields, depth: int = 10) -> Iterator[
     value = _if_structured(value)
     if not depth or value is None or isinstance(value, Exception):
         return
-    if isinstance(value, dict) and [*value] == _SPARK_VECTOR:
+    if isinstance(value, dict) and value.keys() == _SPARK_VECTOR:
         # The entries of a sparse vector are not at their own places in `values`.
         if value["type"] != 0:
             yield from _values(value["values"], name, fields, depth - 1)

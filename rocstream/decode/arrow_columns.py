@@ -257,12 +257,15 @@ def is_text(kind: Any) -> bool:
 
 
 def is_spark_vector(kind: Any) -> bool:
-    return bool(pa.types.is_struct(kind) and kind.names == ["type", "size", "indices", "values"])
+    return bool(
+        pa.types.is_struct(kind) and sorted(kind.names) == ["indices", "size", "type", "values"]
+    )
 
 
 def _dense(vectors: Any) -> Any:
     """MLlib's vectors as lists. A sparse one stores only the entries that are not zero."""
-    _, _, indices, values = vectors.flatten()
+    members = dict(zip(vectors.type.names, vectors.flatten(), strict=True))
+    indices, values = members["indices"], members["values"]
     if indices.null_count == len(vectors):
         return values
 

@@ -133,7 +133,7 @@ def test_model_servers(tmp_path, server):
             assert service.post([{"id": call, "label": labels}], "/labels")[0] == 200
         metrics = service.metrics_when(lambda m: m.value("window_events") == 12)
         assert metrics.value("roc_auc") == AUC
-        assert not any(metrics.values_of("events_rejected_total"))
+        assert not any(metrics.values_of("rejected_events_total"))
 
 
 @pytest.mark.parametrize("lake", LAKES)
