@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rocstream.drift.detector import DriftDetector
 from rocstream.drift.settings import DriftSettings
-from rocstream.embedded import Monitor
+from rocstream.embedded.monitor import Monitor
 from rocstream.monitor.reference import Reference
 from rocstream.scores.comparison import compare, compare_unpaired
 from rocstream.scores.estimate import Estimator

@@ -17,9 +17,9 @@ from rocstream.pipeline.source import Source
 from rocstream.sources.files import IteratorSource, file_source, is_pipe
 
 
-def file_sources(settings: Settings, live: bool, by_time: bool) -> list[IteratorSource]:
+def file_sources(settings: Settings, by_time: bool) -> list[IteratorSource]:
     """The sources of ``--labels`` and of PATH, each read once."""
-    return [file_source(*each, live, by_time) for each in _inputs(settings, live)]
+    return [file_source(*each, False, by_time) for each in _inputs(settings, live=False)]
 
 
 def followed_sources(settings: Settings) -> list[Source]:

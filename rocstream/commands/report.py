@@ -38,7 +38,7 @@ def report(settings: Settings) -> int:
     """Returns the exit status."""
     if settings.html:
         _check_page_path(settings.html, settings)
-    sources, reference = partial(file_sources, settings, False), load_reference(settings)
+    sources, reference = partial(file_sources, settings), load_reference(settings)
     result = measure(settings, sources, reference, history=settings.html is not None)
     if settings.html:
         from rocstream.outputs.page import offline_page

@@ -28,12 +28,14 @@ class Reference:
         if isinstance(scores, Reference):
             return scores
         histograms = {}
-        for model, own in (scores if isinstance(scores, Mapping) else {ANY_MODEL: scores}).items():
-            if isinstance(own, ClassReads):
-                for name in own.classes:
-                    histograms[SeriesKey(model, None, str(name))] = own[name].bins()
+        for model, reads in (
+            scores if isinstance(scores, Mapping) else {ANY_MODEL: scores}
+        ).items():
+            if isinstance(reads, ClassReads):
+                for name in reads.classes:
+                    histograms[SeriesKey(model, None, str(name))] = reads[name].bins()
             else:
-                histograms[SeriesKey(model)] = own.bins()
+                histograms[SeriesKey(model)] = reads.bins()
         return cls(histograms)
 
     def find(self, key: SeriesKey) -> Bins | None:

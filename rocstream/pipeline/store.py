@@ -27,7 +27,7 @@ _SCHEMA = """
 """
 
 Tree = dict[str, Any]
-Place = tuple[str, ...]
+RecordPath = tuple[str, ...]
 
 
 class StateError(UserError):
@@ -128,7 +128,7 @@ class Store:
         self.db = open_database(self.path, _SCHEMA)
         # Each stored record's 64-bit hash, which Python works out once for an object, and its
         # checksum. Keeping the records themselves would keep expired panes in memory.
-        self._saved: dict[Place, tuple[int, int]] = {}
+        self._saved: dict[RecordPath, tuple[int, int]] = {}
         self.db.execute("BEGIN")
 
     def load(self) -> Tree:
@@ -167,7 +167,7 @@ class Store:
                 self.db.rollback()
                 self.db.execute("BEGIN")
 
-    def _write(self, place: Place, record: bytes) -> tuple[int, int]:
+    def _write(self, place: RecordPath, record: bytes) -> tuple[int, int]:
         saved = self._saved.get(place)
         if saved and saved[0] == hash(record):
             return saved
@@ -188,7 +188,7 @@ def _checksum(path: bytes, record: bytes) -> int:
     return zlib.crc32(record, zlib.crc32(path))
 
 
-def _leaves(tree: Tree, above: Place) -> Iterator[tuple[Place, bytes]]:
+def _leaves(tree: Tree, above: RecordPath) -> Iterator[tuple[RecordPath, bytes]]:
     for key, node in tree.items():
         if isinstance(node, dict):
             yield from _leaves(node, (*above, key))

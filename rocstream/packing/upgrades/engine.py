@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-Tree = dict[str, Any]
+Branch = dict[str, Any]
 Read = Callable[[str, bytes], Any]
 Write = Callable[[str, Any], bytes]
 
@@ -18,7 +18,7 @@ def _saved_monitor_2(saved: list[Any]) -> dict[str, Any]:
 STEPS: dict[str, list[Callable[[Any], Any]]] = {"saved monitor": [_saved_monitor_2]}
 
 
-def tree_2(tree: Tree, read: Read, write: Write) -> Tree:
+def tree_2(tree: Branch, read: Read, write: Write) -> Branch:
     """Version 1 had one clock for all models, and kept drift state with each series' windows.
 
     `write` makes a record at version 1 of its kind. The kinds that this reads are no longer made.
@@ -26,8 +26,8 @@ def tree_2(tree: Tree, read: Read, write: Write) -> Tree:
     if "own" not in tree:
         return tree
     totals = read("monitor", tree["own"])
-    series: Tree = {}
-    models: Tree = {}
+    series: Branch = {}
+    models: Branch = {}
     places = {}
     for key in totals["series"]:
         model, segment, _ = key
@@ -73,7 +73,7 @@ def _model_time(totals: dict[str, Any], last_time: float, stamped: float) -> dic
     return {"clocks": clocks, "watermark": watermark, "aside": None}
 
 
-def _history(timeline: list[Any], write: Write) -> tuple[Tree, float]:
+def _history(timeline: list[Any], write: Write) -> tuple[Branch, float]:
     timed, events, length, periods = timeline
     rows = [[at * length, (at + 1) * length, periods[at]] for at in sorted(periods)]
     timed = timed and bool(rows)

@@ -1,11 +1,8 @@
-"""The monitor for use inside your own program."""
+"""`Monitor`: it checks what a caller gives it, and delivers that to a pipeline."""
 
 import math
-import os
-import threading
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from time import time as wall_time
 from typing import Any
@@ -13,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocstream.batch import NO_LABEL, NO_NAME, NO_SEGMENT, VERSION_FIELD, Batch, Decoded, Names
-from rocstream.decode.values import as_name
+from rocstream.batch import NO_LABEL, NO_NAME, Batch, Decoded
 from rocstream.drift.settings import DriftSettings
+from rocstream.embedded.forking import fork_safe_lock
+from rocstream.embedded.naming import Naming, name_of, naming_of, with_names, with_namings
 from rocstream.eventtime import times
 from rocstream.eventtime.streams import Arrival, Standing
 from rocstream.monitor.reference import Reference, ReferenceLike
@@ -40,16 +38,6 @@ from rocstream.windows.window_set import Window
 _WAITING_VALUES = 6 * 8192
 _MAX_SCORES = 100
 _STREAM = "calls"
-_CACHED_TYPES = {str, type(None)}
-
-
-@dataclass(frozen=True, eq=False)
-class _Naming:
-    """The model and the segments of one event. It is hashed by identity, which is quickest."""
-
-    model: str
-    segment: str
-    by_each: dict[str, str]
 
 
 class Monitor:
@@ -99,10 +87,10 @@ class Monitor:
         self._settings = MonitorSettings(
             windows=tuple(map(Window.parse, [windows] if single else windows)),  # type: ignore[arg-type]
             classes=tuple(str(containers.single(name)) for name in classes),
-            thresholds={_name(it): inputs.check_threshold(at) for it, at in threshold.items()},
+            thresholds={name_of(it): inputs.check_threshold(at) for it, at in threshold.items()},
             goal=goal or Goal(),
             drift=DriftSettings() if drift is True else drift or None,
-            champion=None if champion is None else _name(champion),
+            champion=None if champion is None else name_of(champion),
             max_series=max_series,
             idle_s=None if idle is None else times.duration_s(idle),
             max_bins=max_bins,
@@ -113,12 +101,10 @@ class Monitor:
         self._max_future_s = max_future_s
         self._columns: tuple[str, ...] = (NO_NAME,)
         self._pipeline = self._new_pipeline(self._columns)
-        self._namings: dict[Any, _Naming] = {}
+        self._namings: dict[Any, Naming] = {}
         # The scores, label, time, arrival, weight and naming of each single event, in a row.
         self._waiting: list[Any] = []
-        self._lock = threading.Lock()
-        with _FORKING:
-            _MONITORS.add(self)
+        self._lock = fork_safe_lock()
 
     def _new_pipeline(self, columns: tuple[str, ...]) -> Pipeline:
         layout = Layout(columns, self._settings.classes)
@@ -153,7 +139,7 @@ class Monitor:
         try:
             naming = self._namings[model, segment, version]
         except (KeyError, TypeError):
-            naming = self._naming(model, segment, version)
+            naming = naming_of(model, segment, version, self._namings)
         with self._lock:
             if type(y_score) is dict:
                 self._check_room(y_score)
@@ -180,23 +166,7 @@ class Monitor:
             raise ValueError("y_score is an empty mapping")
         if isinstance(self._labels, BinaryLabels) and not scores.keys() <= {*self._columns}:
             self._labels.refuse_classes(scores)
-        return {_name(name): score for name, score in scores.items()}
-
-    def _naming(self, model: Any, segment: Any, version: Any) -> _Naming:
-        fields = segment.items() if isinstance(segment, Mapping) else ()
-        key = model, tuple(fields) or segment, version
-        # Other types may be equal and yet have different names, as True and 1 are.
-        parts = [model, version, *([it for pair in fields for it in pair] if fields else [segment])]
-        cached = {*map(type, parts)} <= _CACHED_TYPES
-        if cached and key in self._namings:
-            return self._namings[key]
-        by_each = [(_field(field), _name(value) or NO_SEGMENT) for field, value in fields]
-        by_each += [(VERSION_FIELD, _name(version))] * (version is not None)
-        alone = NO_NAME if isinstance(segment, Mapping) else _name(segment)
-        naming = _Naming(_name(model), alone, dict(by_each))
-        if cached and len(self._namings) < 100_000:
-            self._namings[key] = naming
-        return naming
+        return {name_of(name): score for name, score in scores.items()}
 
     def update_many(
         self,
@@ -230,20 +200,11 @@ class Monitor:
         if time is not None:
             seconds = times.times_s(time, size)
             times.check_not_future(seconds.max(initial=0), self._max_future_s)
-        fields = segment.items() if isinstance(segment, Mapping) else ()
-        by_each = {_field(it): _names(column, size, it, NO_SEGMENT) for it, column in fields}
-        if version is not None:
-            by_each[VERSION_FIELD] = _names(version, size, "version", NO_NAME)
-        alone = segment is not None and not isinstance(segment, Mapping)
+        unlabelled = np.full(size, NO_LABEL, dtype=np.int16)
         batch = Batch(
-            np.empty((0, size)),
-            np.full(size, NO_LABEL, dtype=np.int16),
-            seconds,
-            None if weights is None else weights.copy(),
-            None if model is None else _names(model, size, "model", NO_NAME),
-            _names(segment, size, "segment", NO_SEGMENT) if alone else None,
-            by_each=by_each,
+            np.empty((0, size)), unlabelled, seconds, None if weights is None else weights.copy()
         )
+        batch = with_names(batch, model, segment, version)
         with self._lock:
             self._check_room(() if self._classes else scores)
             if y_true is not None:
@@ -268,7 +229,7 @@ class Monitor:
         places = segment.items() if isinstance(segment, Mapping) else [(None, segment)]
         with self._lock:
             for field, name in places:
-                named = (None if it is None else _name(it) for it in (model, field, name))
+                named = (None if it is None else name_of(it) for it in (model, field, name))
                 self._up_to_date().reset(*named)
 
     def to_bytes(self) -> bytes:
@@ -332,73 +293,14 @@ class Monitor:
         else:
             named = [it if type(it) is dict else {NO_NAME: it} for it in scores]
             by_row = np.array([[it.get(name, np.nan) for it in named] for name in self._columns])
-        places = {naming: place for place, naming in enumerate(dict.fromkeys(namings))}
-        codes = np.fromiter(map(places.__getitem__, namings), np.int32, len(namings))
-
-        def column(names: Iterable[str]) -> Names | None:
-            found = Names.of([*names])
-            return found.take(codes) if any(found.names) else None
-
-        fields = dict.fromkeys(field for naming in places for field in naming.by_each)
-        by_each = {
-            it: column(naming.by_each.get(it, NO_NAME) for naming in places) for it in fields
-        }
         batch = Batch(
             by_row,
             np.array(labels, dtype=np.int16),
             time=np.array(seconds),
             weight=None if weights.count(1.0) == len(weights) else np.array(weights),
-            model=column(naming.model for naming in places),
-            segment=column(naming.segment for naming in places),
-            by_each={field: names for field, names in by_each.items() if names},
         )
-        self._deliver(batch, np.array(arrivals))
+        self._deliver(with_namings(batch, namings), np.array(arrivals))
 
     def _deliver(self, batch: Batch, arrival: Arrival) -> None:
         self._pipeline.take(Delivery(Decoded(batch, len(batch)), _STREAM, arrival))
         self._pipeline.advance([Standing(_STREAM)])
-
-
-def _name(value: object) -> str:
-    """As the decoders name a model or segment, so that 1, 1.0 and "1" are one."""
-    return as_name(containers.single(value))
-
-
-def _field(field: object) -> str:
-    if not (name := _name(field)):
-        raise ValueError("a field of `segment` has no name")
-    return name
-
-
-def _names(values: Any, size: int, what: str, missing: str) -> Names:
-    if not containers.is_column(values):
-        return Names(np.zeros(size, dtype=np.int32), [_name(values) or missing])
-    codes, distinct = containers.distinct(values, what)
-    inputs.check_length(what, len(codes), size)
-    return Names.of([_name(value) or missing for value in distinct]).take(codes)
-
-
-# A fork waits until no thread is inside a monitor. Otherwise the child would inherit a lock that
-# nobody is left to release, and windows that are half updated.
-_MONITORS: "weakref.WeakSet[Monitor]" = weakref.WeakSet()
-_FORKING = threading.Lock()
-_held_for_fork: list[threading.Lock] = []
-
-
-def _before_fork() -> None:
-    _FORKING.acquire()
-    _held_for_fork.append(_FORKING)
-    for monitor in _MONITORS:
-        monitor._lock.acquire()
-        _held_for_fork.append(monitor._lock)
-
-
-def _after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop().release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )

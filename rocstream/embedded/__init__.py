@@ -1,0 +1,1 @@
+"""The monitor for use inside your own program."""
