@@ -68,7 +68,7 @@ def newcomer(tmp_path):
     program("prometheus"), program("curl")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     rules, found = re.subn(
-        r"(alert: RocstreamIncident\n.*\n +for:) 5m",
+        r"(alert: RocstreamIncident\n(?:(?! +for:).*\n)+ +for:) 5m",
         r"\1 1s",
         (ROOT / "deploy/prometheus/rules.yml").read_text(),
     )
