@@ -1,40 +1,40 @@
 """How far event time has come in one sequence of events, whatever a few stray times say.
 
-Times are taken in blocks of a fixed count. A block's upper quartile says where time stands, and
-the distance between its quartiles says how fast it moves. A time is trusted at once if it lies
-within a few hundred events' worth of the last blocks. One further ahead is a suspect: it moves
-nothing until several whole blocks agree with it.
+A time is trusted at once if it lies within a few hundred events' worth of what the latest blocks
+of times agree on. One further ahead is a suspect, which moves nothing until whole blocks agree.
 """
 
 import math
 from collections import Counter
+from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
 
 from rocstream.arrays import Bools, Floats
+from rocstream.eventtime.agreement import (
+    AGREEING_BLOCKS,
+    APART_S,
+    BLOCK_EVENTS,
+    EVENTS_TO_A_STRAY,
+    LATENESS_S,
+    REACH,
+    Agreement,
+)
 
-LATENESS_S = 2.0
-"""Events this far out of order are still put in their place for drift tests and the label join."""
-
-_BLOCK_EVENTS = 64
-_AGREEING_BLOCKS = 4
-# How many distances between quartiles a time may lie past the oldest of the agreeing blocks.
-_REACH = 12
-EVENTS_TO_A_STRAY = 1000
-"""One event in this many may be a stray."""
 # Until blocks can agree, a sequence ends at its newest time, unless that alone is this far ahead.
 _LONE_JUMP_S = 60 * 86_400.0
-# A whole block that lies this far before those that follow it has times such as zero.
-_AGES_S = 10 * 365 * 86_400.0
 _MAX_SUSPECTS = 4096
-# Times this far apart belong to different bursts, and one this far behind counts as misdated.
-_APART_S = 60.0
+# At each multiple of this many events, a jump that has since been refuted is taken back.
+_REVIEW_EVENTS = 8192
 # After this long by the wall clock, nothing is coming to contradict the last events, and after
 # this long a burst is over.
 _QUIET_S, _BURST_OVER_S = 1.0, 3.0
 
-_NO_TIMES, _NO_BLOCKS = np.empty(0), np.empty((0, _BLOCK_EVENTS))
+_NO_TIMES, _NO_BLOCKS = np.empty(0), np.empty((0, BLOCK_EVENTS))
+
+
+__all__ = ["LATENESS_S", "Clock"]
 
 
 class Clock:
@@ -50,27 +50,25 @@ class Clock:
 
     def __init__(self, trusted: float = -math.inf) -> None:
         self.trusted = trusted
-        """Whatever cannot be undone follows this reading. It goes back only if `settle` has taken
-        the last event of a young sequence at its word, and the very next one contradicts that.
+        """Whatever cannot be undone follows this reading. It goes back only where it proves to have
+        followed strays: a long run of them, or one that ended a young sequence before a pause.
         """
-        self._before_doubt: float | None = None
         self.misdated = Counter[str]()
-        self.first_times = [-math.inf, -math.inf]
-        """The earliest that one of the first events can plausibly be, and a typical such time."""
+        self._before_doubt: float | None = None
         self._events = 0
         self._block: list[float] = []
-        self._quartiles: list[float] = []
-        self._spreads: list[float] = []
-        # The time that the last blocks agree on, and how far past it a time is trusted.
-        self._agreed, self._reach = trusted, LATENESS_S
+        self._agreement = Agreement(trusted)
         # The times past `trusted` in ascending order, and the latest unbroken run of suspects.
         self._ahead = self._run = _NO_TIMES
-        # The latest time that would still belong to the current burst.
-        self._burst_limit = -math.inf
         # The end of the last burst that was over, and how many events had come by then.
         self._closed, self._closed_events = -math.inf, 0
         # The last arrival by the wall clock, and the time that the pauses before it account for.
         self._arrival_s, self._explained = math.inf, -math.inf
+
+    @property
+    def first_times(self) -> list[float]:
+        """The earliest that one of the first events can plausibly be, and a typical such time."""
+        return self._agreement.first_times
 
     @property
     def passed(self) -> float:
@@ -83,7 +81,7 @@ class Clock:
         ahead = self._ahead
         if not len(ahead):
             return self.trusted
-        if self._events < _AGREEING_BLOCKS * _BLOCK_EVENTS:
+        if self._events < AGREEING_BLOCKS * BLOCK_EVENTS:
             second = ahead[-2] if len(ahead) > 1 else self.trusted
             return float(second if ahead[-1] - _LONE_JUMP_S > second > -math.inf else ahead[-1])
         # Several times as many suspects as there can be strays are no strays.
@@ -92,7 +90,7 @@ class Clock:
 
     def _likely(self, start: float = -math.inf) -> float:
         """Where time stands if a run of suspects too long to be strays is a real jump."""
-        run, step = self._run, max(self._reach / _REACH, LATENESS_S)
+        run, step = self._run, max(self._agreement.reach / REACH, LATENESS_S)
         start = self._ahead.max(where=self._ahead <= self._explained, initial=start)
         if len(run) > self._events // EVENTS_TO_A_STRAY:
             young = self._events < EVENTS_TO_A_STRAY
@@ -130,15 +128,37 @@ class Clock:
         if not len(times):
             return times
         if self._before_doubt is not None:
-            if times[0] < self.trusted - max(self._reach, _APART_S):
-                self._ahead = np.append(self.trusted, self._ahead)
-                self.trusted, self._closed = self._before_doubt, -math.inf
-                self._explained = -math.inf
+            if times[0] < self.trusted - max(self._agreement.reach, APART_S):
+                self._go_back(self._before_doubt)
             self._before_doubt = None
+        if self._continued_by(times):
+            return self._follow(times, in_order=True)
+        reviews = range(
+            -self._events % _REVIEW_EVENTS or _REVIEW_EVENTS, len(times), _REVIEW_EVENTS
+        )
+        parts = []
+        for part in np.split(times, reviews):
+            if self._events % _REVIEW_EVENTS == 0 and self._agreement.take_back_jump():
+                self._go_back(self._agreement.time)
+            parts.append(self._follow(part, self._continued_by(part)))
+        return np.concatenate(parts)
+
+    def _go_back(self, time: float) -> None:
+        self._ahead = np.append(self.trusted, self._ahead)
+        self.trusted, self._closed, self._explained = time, -math.inf, -math.inf
+
+    def _continued_by(self, times: Floats) -> bool:
+        """Whether these times go on in order from all that came before."""
+        latest = max(self._block, default=self.trusted)
+        follows = not len(self._run) and latest <= self.trusted <= times[0]
+        return bool(follows and (times[1:] >= times[:-1]).all())
+
+    def _follow(self, times: Floats, in_order: bool) -> Floats:
         start, before = len(self._block), self.trusted
-        first_limit, first_reach = self._agreed + self._reach, self._reach
-        in_order = bool(times[0] >= before and (times[1:] >= times[:-1]).all())
-        in_order = in_order and not len(self._run) and max(self._block, default=before) <= before
+        first_limit, first_reach = (
+            self._agreement.time + self._agreement.reach,
+            self._agreement.reach,
+        )
         blocks, agreed, reaches = self._take_blocks(times, in_order)
         self._events += len(times)
         # Each block is judged by what the blocks before it agreed on, and so is the unfinished one.
@@ -150,13 +170,13 @@ class Clock:
         within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
         sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
         sizes: Any = np.diff(
-            np.clip(np.arange(len(limits) + 1) * _BLOCK_EVENTS - start, 0, len(times))
+            np.clip(np.arange(len(limits) + 1) * BLOCK_EVENTS - start, 0, len(times))
         )
         limit = limits.repeat(sizes)
         suspect = times > limit
         trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))
         np.maximum.accumulate(trusted, out=trusted)
-        far = np.maximum(np.concatenate([[first_reach], reaches]), _APART_S)
+        far = np.maximum(np.concatenate([[first_reach], reaches]), APART_S)
         self._count("behind", times < trusted - far.repeat(sizes))
         self._keep_suspects(times, suspect, limit)
         self.trust(max(trusted[-1], sure[-1]))
@@ -166,42 +186,16 @@ class Clock:
         """The blocks that these times complete, each in ascending order; and after each of them,
         the agreed time and the reach.
         """
-        if len(self._block) + len(times) < _BLOCK_EVENTS:
+        if len(self._block) + len(times) < BLOCK_EVENTS:
             self._block += times.tolist()
             return _NO_BLOCKS, _NO_TIMES, _NO_TIMES
         joined = np.concatenate([sorted(self._block), times]) if self._block else times
-        whole = len(joined) // _BLOCK_EVENTS * _BLOCK_EVENTS
-        blocks = joined[:whole].reshape(-1, _BLOCK_EVENTS)
+        whole = len(joined) // BLOCK_EVENTS * BLOCK_EVENTS
+        blocks = joined[:whole].reshape(-1, BLOCK_EVENTS)
         blocks = blocks if in_order else np.sort(blocks, axis=1)
         self._block = joined[whole:].tolist()
-        lower, upper = blocks[:, _BLOCK_EVENTS // 4], blocks[:, 3 * _BLOCK_EVENTS // 4]
-        quartiles = np.concatenate([self._quartiles, upper])
-        spreads = np.concatenate([self._spreads, upper - lower])
-        if not self._quartiles:
-            # A first burst has no gap before it to tell it from a steady flow: it is one instant.
-            self._burst_limit = float(lower[0])
-        if len(gaps := (np.abs(quartiles[1:] - quartiles[:-1]) >= _APART_S).nonzero()[0]):
-            self._burst_limit = float(quartiles[gaps[-1] + 1]) + _APART_S
-        if self.first_times[1] == -math.inf and len(quartiles) >= _AGREEING_BLOCKS:
-            self._begin(quartiles[:_AGREEING_BLOCKS], spreads[:_AGREEING_BLOCKS])
-        lacking = _AGREEING_BLOCKS - 1 - len(self._quartiles)
-        self._quartiles = quartiles[1 - _AGREEING_BLOCKS :].tolist()
-        self._spreads = spreads[1 - _AGREEING_BLOCKS :].tolist()
-        if lacking:
-            # Nothing is agreed until there are enough blocks to agree.
-            quartiles = np.concatenate([[-np.inf] * lacking, quartiles])
-            spreads = np.concatenate([[spreads[0]] * lacking, spreads])
-        agreed = np.maximum.accumulate(np.maximum(_two_lowest(quartiles)[0], self._agreed))
-        # A block with a jump in it has a wide spread, and one within a burst has none.
-        reaches = np.maximum(_REACH * _two_lowest(spreads)[1], LATENESS_S)
-        self._agreed, self._reach = float(agreed[-1]), float(reaches[-1])
-        return blocks, agreed, reaches
-
-    def _begin(self, uppers: Floats, spreads: Floats) -> None:
-        """Tell from the first blocks how early an event can be, if it is no stray."""
-        lowers = uppers - spreads
-        typical = float(lowers[lowers > lowers[-1] - _AGES_S].min())
-        self.first_times = [typical - max(_REACH * float(np.sort(spreads)[1]), _APART_S), typical]
+        lower, upper = blocks[:, BLOCK_EVENTS // 4], blocks[:, 3 * BLOCK_EVENTS // 4]
+        return blocks, *self._agreement.take(lower, upper)
 
     def _keep_suspects(self, times: Floats, suspect: Bools, limit: Floats) -> None:
         """A suspect was a stray if the next trusted event finds it still out of reach."""
@@ -242,39 +236,40 @@ class Clock:
         if quiet_s == math.inf:
             self._count("ahead", self._run > self.trusted)
             self._run = _NO_TIMES
-        dense = self._spreads and self._spreads[-1] < _APART_S / 4
-        in_burst = dense and self.trusted <= self._burst_limit
+        dense = self._agreement.spreads and self._agreement.spreads[-1] < APART_S / 4
+        in_burst = dense and self.trusted <= self._agreement.burst_limit
         if quiet_s >= _BURST_OVER_S and in_burst and self._events > self._closed_events:
             self._closed = math.floor(max(self.trusted, self._closed)) + 1.0
             self._closed_events = self._events
 
     def state(self) -> dict[str, Any]:
         """Plain data for `rocstream.packing`."""
-        lists = {name: np.array(getattr(self, f"_{name}")) for name in _LISTS}
-        values = {name: getattr(self, f"_{name}") for name in _VALUES}
-        public = {"trusted": self.trusted, "first_times": self.first_times}
-        return lists | values | public | {"misdated": dict(self.misdated)}
+        return {name: getattr(self, f"_{name}") for name in _SAVED} | {
+            "trusted": self.trusted,
+            "misdated": dict(self.misdated),
+            "block": np.array(self._block),
+            "agreement": [*asdict(self._agreement).values()],
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         """The reverse of `state`. All but ``trusted`` may be left out."""
         clock = cls(state["trusted"])
-        clock.first_times = state.get("first_times", clock.first_times)
         clock.misdated.update(state.get("misdated", {}))
-        for name in state.keys() & {*_LISTS, *_VALUES}:
-            setattr(clock, f"_{name}", state[name].tolist() if name in _LISTS else state[name])
+        clock._block = state.get("block", _NO_TIMES).tolist()
+        clock._agreement = Agreement(*state.get("agreement", [clock.trusted]))
+        for name in state.keys() & _SAVED:
+            setattr(clock, f"_{name}", state[name])
         return clock
 
 
-_LISTS = ("block", "quartiles", "spreads")
-_VALUES = (
-    *("events", "agreed", "reach", "ahead", "run"),
-    *("burst_limit", "closed", "closed_events", "arrival_s", "explained", "before_doubt"),
+_SAVED = (
+    "events",
+    "ahead",
+    "run",
+    "closed",
+    "closed_events",
+    "arrival_s",
+    "explained",
+    "before_doubt",
 )
-
-
-def _two_lowest(values: Floats) -> tuple[Floats, Floats]:
-    """The lowest and the second lowest value of each four in a row."""
-    low, high = np.minimum(values[:-1], values[1:]), np.maximum(values[:-1], values[1:])
-    second = np.minimum(np.maximum(low[:-2], low[2:]), np.minimum(high[:-2], high[2:]))
-    return np.minimum(low[:-2], low[2:]), second

@@ -3,7 +3,8 @@
 import numpy as np
 
 from rocstream.arrays import Floats
-from rocstream.eventtime.clock import EVENTS_TO_A_STRAY, Clock
+from rocstream.eventtime.agreement import EVENTS_TO_A_STRAY
+from rocstream.eventtime.clock import Clock
 
 _KEPT = 50_000
 _PACE_EVENTS = 500

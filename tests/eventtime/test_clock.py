@@ -102,3 +102,22 @@ def test_a_burst_is_complete_after_some_quiet_and_a_steady_flow_is_not():
     flow.see(NOON + np.arange(5000) // 100)
     flow.settle(quiet_s=math.inf)
     assert flow.passed == NOON + 49 - 2
+
+
+@pytest.mark.parametrize("start", [0, 100_000, 390_000])
+def test_a_long_run_of_strays_is_outlived_whatever_the_batches(start):
+    times = NOON + np.arange(400_000.0)
+    times[start : start + 400] += 30 * DAY
+    whole, pieces = Clock(), Clock()
+    stamps = whole.stamp(times)
+    assert whole.now == times[-1] and np.array_equal(stamps[-5000:], times[-5000:])
+    assert np.array_equal(np.concatenate([*map(pieces.stamp, np.array_split(times, 77))]), stamps)
+    if start > 380_000:
+        assert np.array_equal(stamps, times)
+
+
+def test_a_backfill_does_not_take_a_real_jump_back():
+    times, clock = NOON + np.arange(400_000.0), Clock()
+    times[-1000:] += 30 * DAY
+    clock.see(np.append(times, times[:20_000]))
+    assert clock.trusted == times[-1]
