@@ -137,3 +137,19 @@ def test_refusals_name_the_cause(options, error, message):
     frame = pd.DataFrame({"score": [0.1, 0.2, 0.3], "label": [0, 1, 1], "kind": [*"abc"]})
     with pytest.raises(error, match=message):
         evaluate(**{"data": frame} | options)
+
+
+def test_pandas_intervals_periods_and_sparse_columns_are_read_as_they_show():
+    frame = pd.DataFrame(
+        {
+            "label": pd.arrays.SparseArray([0, 1, 0, 1]),
+            "score": [0.1, 0.9, 0.6, 0.4],
+            "band": pd.cut([1, 2, 11, 12], [0, 10, 20]),
+            "month": pd.PeriodIndex(["2024-01"] * 2 + ["2024-02"] * 2, freq="M"),
+        }
+    )
+    table = evaluate(frame, by_each=["band", "month"]).table()
+    assert dict(zip(table["segment"].to_pylist(), table["roc_auc"].to_pylist(), strict=True)) == {
+        None: 0.75,
+        "(0, 10]": 1, "(10, 20]": 0, "2024-01": 1, "2024-02": 0,
+    }

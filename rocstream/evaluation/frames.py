@@ -1,6 +1,7 @@
 """A data frame as a source of events."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,10 +55,14 @@ def _from_pandas(frame: Any, fields: Fields) -> Any:
         named = any(field.startswith(name.strip().casefold()) for field in wanted)
         if column.dtype == object and not named:
             return pa.nulls(len(column))
-        try:
-            return pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # it mixes types, as in 1, 0 and "pending"
-            return pa.array([None if it is None else str(it) for it in map(single, column)])
+        if hasattr(column.dtype, "fill_value"):  # a sparse column
+            column = np.asarray(column)
+        with suppress(pa.ArrowException, OverflowError):  # It may mix types, as 1 and "pending" do.
+            converted = pa.array(column, from_pandas=True)
+            # Arrow holds an interval or a period as the numbers behind it, and not as it reads.
+            if not hasattr(getattr(converted.type, "value_type", converted.type), "extension_name"):
+                return converted
+        return pa.array([None if it is None else str(it) for it in map(single, column)])
 
     return pa.table(
         {str(name): array(str(name), it) for name, it in (columns | dict(frame.items())).items()}
