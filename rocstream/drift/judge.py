@@ -237,6 +237,7 @@ class Judge:
         if rule.auc is not None and self._deep_bar < bar:
             fallen = noise.log_odds(noise.mean(sums[:, rule.auc]))
             deep = (fallen < noise.log_odds(self._level[rule.auc]) - _DEEP) & (fallen > -20)
+            deep &= ends - starts >= rule.deep_blocks
             bar = np.where(deep, self._deep_bar * rule.haste, bar)
         passed = strength > bar + noise.surcharge(ends - starts)
         backing = row >= len(rule.measures)

@@ -41,7 +41,8 @@ class Rule(NamedTuple):
     auc: int | None = None
     """The measure that tells whether ranking has fallen deeply."""
     haste: float = 1.0
-    """A factor on the bar for such a fall."""
+    deep_blocks: int = 1
+    """A factor on the bar for such a fall, and the shortest window that can show one."""
 
     @property
     def shown(self) -> bool:
@@ -53,7 +54,7 @@ _BY_CLASS = m.HIGH_NEGATIVES, m.LOW_POSITIVES
 RANKING = Rule(
     "roc_auc",
     "roc_auc",
-    0.45,
+    0.22,
     (m.AUC,),
     (m.LOG_LOSS, m.MISSED_POSITIVES, *_BY_CLASS),
     pages=True,
@@ -66,7 +67,14 @@ VANISHED = Rule(
 )
 SCORE = Rule("score", "score", 0.003, tuple(range(m.DECILES)))
 OUTLOOK = Rule(
-    "outlook", "score", 0.02, (m.FLAGGED, m.ESTIMATE), pages=True, auc=m.ESTIMATE, haste=0.92
+    "outlook",
+    "score",
+    0.02,
+    (m.FLAGGED, m.ESTIMATE),
+    pages=True,
+    auc=m.ESTIMATE,
+    haste=0.92,
+    deep_blocks=3,
 )
 
 LABEL_RULES = RANKING, PREVALENCE, CALIBRATION, VANISHED

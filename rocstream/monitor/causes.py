@@ -17,6 +17,7 @@ Readings = Mapping[SeriesKey, Reading]
 
 # The standard errors at which a difference is taken as real, once something is known to be wrong.
 CLEAR = 3.0
+_FALLEN = 4.0
 _MAX_CAUSES = 10
 
 
@@ -29,6 +30,8 @@ class Stretch(NamedTuple):
     place: float
     taken: frozenset[SeriesKey] = frozenset()
     """The series that another incident accounts for."""
+    alarmed: float = math.inf
+    """Where the alarm came. The longer that took, the less sure the stretch's start is."""
 
     def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> Reading | None:
         feed = self.feeds.get(key)
@@ -51,7 +54,7 @@ class Stretch(NamedTuple):
     def new_versions(self, like: SeriesKey) -> list[SeriesKey]:
         """Those that took over at about the stretch's start, or within it."""
         found = {key: self.feeds[key].activity.first for key in self.versions(like)}
-        slack = min(self.until, self.place) - self.since
+        slack = min(self.alarmed, self.place) - self.since
         earliest = min(found.values(), default=0.0)
         return [key for key, it in found.items() if it > earliest and it >= self.since - slack]
 
@@ -135,12 +138,12 @@ def is_shared_wander(stretch: Stretch, key: SeriesKey) -> bool:
     return part.fall < 0.08 and wander > 1e-3 and part.fall - CLEAR * part.error < 2 * wander
 
 
-def versions_cover(stretch: Stretch, whole: SeriesKey) -> bool:
-    """Whether the versions' own tests see most of what the whole model's does, and more clearly."""
-    versions, overall = stretch.versions(whole), stretch.read(whole, m.AUC)
-    if len(versions) < 2 or overall is None:
-        return False
-    return sum(it.events for it in stretch.read_all(versions, m.AUC).values()) > overall.events / 2
+def versions_are_fine(stretch: Stretch, whole: SeriesKey) -> bool:
+    """Whether the versions' own tests see most of the model's events, and none sees a fall."""
+    overall = stretch.read(whole, m.AUC)
+    readings = stretch.read_all(stretch.versions(whole), m.AUC).values()
+    covered = overall is not None and sum(it.events for it in readings) > overall.events / 2
+    return covered and all(it.z > -_FALLEN for it in readings)
 
 
 def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:

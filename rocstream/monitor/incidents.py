@@ -169,10 +169,12 @@ class Incidents:
         case = next(
             (it for it in self._open_cases()[::-1] if self._fits(it, symptom, stretch)), None
         )
-        if rule == "roc_auc" and key.segment is None and causes.versions_cover(stretch, key):
-            if not self._open_cases():
+        if case is None and key.segment is None and len(stretch.versions(key)) > 1:
+            # With late labels, the whole model's blocks mix a bad version into the others.
+            found = (it for it in self._open_cases() if it.holders[0].field == VERSION_FIELD)
+            case = next(found, None)
+            if case is None and rule == "roc_auc" and causes.versions_are_fine(stretch, key):
                 return
-            case = case or self._open_cases()[-1]
         new = case is None
         if case is None:
             case = self._open(stretch.since, place, self._incident(key, stretch.since, place))
@@ -378,7 +380,7 @@ class Incidents:
         alarmed = case.alarmed[names[0]]
         others = (it for it in self._cases if it.until > case.since and it.incident.causes)
         taken = frozenset(key for it in others for key in it.holders) - {*case.holders, *alarmed}
-        stretch = Stretch(self._feeds, case.since, case.until, place, taken)
+        stretch = Stretch(self._feeds, case.since, case.until, place, taken, case.opened)
         found = account(names[0], alarmed, stretch)
         kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
         kinds = sorted({*kinds}, key=lambda it: (it != kinds[0], KINDS.index(it)))
