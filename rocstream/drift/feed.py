@@ -17,7 +17,7 @@ from rocstream.drift.readings import Finding, period_band, recent, reported
 from rocstream.drift.results import KINDS, Change, DriftStatus, Kind
 from rocstream.drift.river_track import RiverTrack
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.tracks import LabelTrack, ScoreTrack, Share, Track
+from rocstream.drift.tracks import ChanceShare, LabelTrack, ScoreTrack, Track
 from rocstream.drift.usual import Usual
 from rocstream.errors import UserError
 from rocstream.scores import areas
@@ -43,7 +43,7 @@ class DriftFeed:
         settings: DriftSettings,
         budget: Budget,
         reference: Bins | None = None,
-        share: Share = lambda _: WHOLE_SHARE,
+        share: ChanceShare = lambda _: WHOLE_SHARE,
         outlook: bool = False,
         threshold: float | None = None,
     ) -> None:

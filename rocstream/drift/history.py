@@ -24,7 +24,7 @@ _STRIDES = np.array([1] * 5 + [1 << octave for octave in range(28) for _ in rang
 _LENGTHS = np.array([1, 2, 3, 4, 6, *([8, 11] * 28)]) * _STRIDES
 
 
-class History:
+class RunningSums:
     """Mark n holds the sums of the first n blocks, so any two marks give a window between them.
 
     Six marks are kept for each doubling of age. A year of any traffic needs fewer than 200.

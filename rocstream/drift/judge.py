@@ -9,9 +9,9 @@ import numpy as np
 
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.drift import noise
-from rocstream.drift.history import BEGAN, WHEN, History, lead_in, windows
+from rocstream.drift.history import BEGAN, WHEN, RunningSums, lead_in, windows
 from rocstream.drift.measures import CYCLE, SQUARES, TOTAL, WEIGHT
-from rocstream.drift.rules import Measure, Rule
+from rocstream.drift.rules import MeasureTerms, Rule
 from rocstream.drift.usual import DAY_S, HOUR_S, WEEK_S, Usual, unfamiliar
 
 # The fewest effective observations that a window is judged on.
@@ -24,7 +24,7 @@ _MARGIN, _RECOVERY_BAR, _BACKED_BAR, _UNUSUAL = 2.2, 3.3, 3.0, 2.0
 _SCREEN = 0.65
 # The time that an unknown cycle is allowed for its whole swing.
 _SWING_S = 5 * HOUR_S
-# From this length on, a window is excused no more wander than `Measure.widest`.
+# From this length on, a window is excused no more wander than `MeasureTerms.widest`.
 _LASTING_BLOCKS = 32
 # A fall in the log-odds of AUC by this much is deep, as from 0.9 to 0.77.
 _DEEP = 1.0
@@ -32,8 +32,10 @@ _DEEP = 1.0
 # whole model needs less of that than its segments do, as it has more events.
 _YEARLY, _LARGEST_SHARE = 70.0, 0.15
 _YEAR_S = 365 * DAY_S
+# With no times there are no years, and it may take this many times the chance in its life.
+_UNTIMED_DEEP = 5.0
 # At this age a series' wander counts double, and up to the last its mild episodes are learned.
-_YOUNG_BLOCKS, _YOUNG_S, _YOUTH_S = 100, 10 * DAY_S, 8 * WEEK_S
+_YOUNG_BLOCKS, _YOUNG_S, _YOUTH_S = 100, 10 * DAY_S, 3 * WEEK_S
 
 
 class Terms(NamedTuple):
@@ -68,7 +70,7 @@ class Alarm:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RuleState:
     """Where one rule stands."""
 
     offset: Floats
@@ -97,7 +99,7 @@ def _doubt(blocks: int, age_s: Floats) -> Floats:
 
 
 def baselines(
-    history: History, standing: Standing, given: Floats, measures: Ints, starts: Ints
+    history: RunningSums, standing: RuleState, given: Floats, measures: Ints, starts: Ints
 ) -> Floats:
     """For each measure and mark, the sums of the reference, or of all that was usual before."""
     learned = history.pick(measures, starts) + standing.offset[:, measures]
@@ -109,10 +111,10 @@ class Judge:
 
     def __init__(
         self,
-        measures: Sequence[Measure],
+        measures: Sequence[MeasureTerms],
         rules: Sequence[Rule],
-        history: History,
-        standings: dict[str, Standing],
+        history: RunningSums,
+        standings: dict[str, RuleState],
         usual: Usual,
         given: Floats,
         terms: Terms,
@@ -131,7 +133,9 @@ class Judge:
             for rule in self.rules
         }
         self._deep_bar = math.inf
-        if usual.steps.any() and age_s > 2 * WEEK_S:
+        if usual.steps.any() and math.isnan(age_s):
+            self._deep_bar = caution * noise.bar(_UNTIMED_DEEP * chance * share, blocks)
+        elif usual.steps.any() and age_s > 2 * WEEK_S:
             # No bar keeps a wandering series quiet for life, so deep falls go by a yearly rate.
             yearly = _YEARLY * chance * min(share, _LARGEST_SHARE)
             self._deep_bar = caution * noise.yearly_bar(yearly, blocks * _YEAR_S / age_s)
@@ -308,7 +312,7 @@ class Judge:
         """
         usual, history = self.usual, self.history
         rows = np.array(list(dict.fromkeys([alarm.measure, *rule.measures])))
-        later = (starts >= alarm.block) & (noise.size(sums[:, alarm.measure]) >= _MIN_SIZE)
+        later = (starts >= alarm.block) & (noise.size(sums[:, alarm.measure]) >= 3 * _MIN_SIZE)
         shortest = np.maximum(0.6 * (alarm.block - alarm.start), (ends - alarm.start) / 20)
         later &= ends - starts >= np.minimum(shortest, _LASTING_BLOCKS / 2)
         if not later.any():
@@ -349,5 +353,5 @@ class Judge:
         offset = self.standings[rule.name].offset
         if not (alarm.mild and end - alarm.block <= alarm.start / 2):
             offset = offset - (history.at(start) - alarm.at_start)
-        self.standings[rule.name] = Standing(offset, start)
+        self.standings[rule.name] = RuleState(offset, start)
         return Turn(rule, alarm, False, start, end)

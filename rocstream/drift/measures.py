@@ -258,7 +258,8 @@ def _weights_above(blocks: RawBlocks | Bins, cuts: Floats) -> tuple[Floats, Floa
 
     def from_the_top(values: Floats | None) -> Floats:
         counts = np.bincount(cell, values, size * cells).reshape(size, cells)
-        return counts.cumsum(axis=1, dtype=np.float64).T[rows]
+        totals: Floats = counts.cumsum(axis=1, dtype=np.float64).T[rows]
+        return totals
 
     above = from_the_top(weight)
     return above, above if weight is None else from_the_top(weight * weight)

@@ -6,7 +6,7 @@ import numpy as np
 
 from rocstream.arrays import Floats
 from rocstream.drift import noise
-from rocstream.drift.history import BEGAN, EVENTS, PLACE, RECENT_BLOCKS, WHEN, History
+from rocstream.drift.history import BEGAN, EVENTS, PLACE, RECENT_BLOCKS, WHEN, RunningSums
 from rocstream.drift.measures import WEIGHT
 from rocstream.drift.results import Change
 from rocstream.drift.rules import Rule
@@ -35,7 +35,7 @@ class Finding(NamedTuple):
     """Where that window ended, on the same clock."""
 
 
-class Reading(NamedTuple):
+class StretchReading(NamedTuple):
     """One measure over a stretch of one series."""
 
     usual: float
@@ -56,14 +56,14 @@ class Reading(NamedTuple):
         return self.usual - self.current
 
 
-def began_at(history: History, mark: int, timed: bool) -> float:
+def began_at(history: RunningSums, mark: int, timed: bool) -> float:
     """When the block after this mark began, as `Finding.since` gives it."""
     return max(float(history.fact(BEGAN if timed else PLACE, mark)), 0.0 if not timed else -np.inf)
 
 
 def read(
     watch: Watch, measure: int, since: float, until: float, place: float, timed: bool
-) -> Reading | None:
+) -> StretchReading | None:
     """The stretch nearest to these bounds, as it was known at `place`. None if nothing was.
 
     The place must lie within the last step, so that the answer does not depend on batching.
@@ -97,7 +97,7 @@ def read(
         np.sqrt(spread * noise.coin((expected + noise.mean(window)) / 2) / noise.size(window)),
         history.fact(EVENTS, end) - history.fact(EVENTS, start),
     )
-    return Reading(*map(reported, numbers))
+    return StretchReading(*map(reported, numbers))
 
 
 def recent(watch: Watch, rule: Rule) -> tuple[Floats, Floats, Floats]:

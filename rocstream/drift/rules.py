@@ -8,7 +8,7 @@ from rocstream.drift.results import Kind
 from rocstream.drift.settings import DriftSettings
 
 
-class Measure(NamedTuple):
+class MeasureTerms(NamedTuple):
     direction: int
     """-1 if only a fall is drift, 1 if only a rise is, and 0 if both are."""
     effect: float
@@ -82,22 +82,22 @@ SCORE_RULES = SCORE, OUTLOOK
 BY_NAME = {rule.name: rule for rule in LABEL_RULES + SCORE_RULES}
 
 
-def label_measures(settings: DriftSettings) -> list[Measure]:
+def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
     """In the order of `measures.labelled_sums`."""
     return [
-        Measure(-1, settings.min_auc_drop, False, 0.16, wander=1.2, widest=0.19),
-        Measure(0, settings.min_prevalence_change, True, 0.35),
-        Measure(1, settings.min_brier_rise, True, 0.35),
-        Measure(1, 0.02, True, 0.5, wander=4.0),
-        Measure(1, 0.05, True, 0.4, wander=1.5, is_coin=True),
-        *[Measure(1, 0.05, True, 0.4, wander=0.8, is_coin=True)] * 2,
+        MeasureTerms(-1, settings.min_auc_drop, False, 0.16, wander=1.2, widest=0.19),
+        MeasureTerms(0, settings.min_prevalence_change, True, 0.35),
+        MeasureTerms(1, settings.min_brier_rise, True, 0.35),
+        MeasureTerms(1, 0.02, True, 0.5, wander=4.0),
+        MeasureTerms(1, 0.05, True, 0.4, wander=1.5, is_coin=True),
+        *[MeasureTerms(1, 0.05, True, 0.4, wander=0.8, is_coin=True)] * 2,
     ]
 
 
-def score_measures(settings: DriftSettings) -> list[Measure]:
+def score_measures(settings: DriftSettings) -> list[MeasureTerms]:
     """In the order of `measures.score_sums`."""
     return [
-        *[Measure(0, settings.min_score_shift, False, 0.3)] * m.DECILES,
-        Measure(0, 5 * settings.min_prevalence_change, True, 0.45, wander=1.5),
-        Measure(-1, 5 * settings.min_auc_drop, False, 0.16, wander=0.8),
+        *[MeasureTerms(0, settings.min_score_shift, False, 0.3)] * m.DECILES,
+        MeasureTerms(0, 5 * settings.min_prevalence_change, True, 0.45, wander=1.5),
+        MeasureTerms(-1, 5 * settings.min_auc_drop, False, 0.16, wander=0.8),
     ]

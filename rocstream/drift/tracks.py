@@ -15,7 +15,7 @@ from rocstream.drift.blocks import Cutter, RawBlocks
 from rocstream.drift.history import EVENTS, PLACE, WHEN
 from rocstream.drift.judge import Alarm, Turn
 from rocstream.drift.panes import BinnedPane, Run
-from rocstream.drift.readings import Finding, Reading, began_at, read, recent, reported
+from rocstream.drift.readings import Finding, StretchReading, began_at, read, recent, reported
 from rocstream.drift.results import Change, Kind, KindStatus
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.watch import DECIDING_BLOCKS, Watch
@@ -23,7 +23,7 @@ from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.calibration import are_probabilities
 
 Content = list[RawBlocks | Bins]
-Share = Callable[[float], float]
+ChanceShare = Callable[[float], float]
 """A series' part of the false-alarm chance at a place."""
 
 # The first labelled blocks show where each class lies, once they hold this many of both.
@@ -104,7 +104,7 @@ class Track(ABC):
         rule, alarm = rules.BY_NAME[kind], self.watch.standings[kind].alarm
         return _size(rule, alarm, self.watch.history.sums[..., -1]) if alarm else math.nan
 
-    def read(self, measure: int, since: float, until: float, place: float) -> Reading | None:
+    def read(self, measure: int, since: float, until: float, place: float) -> StretchReading | None:
         return read(self.watch, measure, since, until, place, self.time_s is not None)
 
     def kinds(self) -> dict[Kind, KindStatus]:
@@ -149,7 +149,7 @@ class ScoreTrack(Track):
         self,
         settings: DriftSettings,
         reference: Bins | None,
-        share: Share,
+        share: ChanceShare,
         outlook: "tuple[LabelTrack, float | None] | None",
     ) -> None:
         self.cutter = Cutter(256, first_events=512)
@@ -184,7 +184,7 @@ class ScoreTrack(Track):
 
 
 class LabelTrack(Track):
-    def __init__(self, settings: DriftSettings, reference: Bins | None, share: Share) -> None:
+    def __init__(self, settings: DriftSettings, reference: Bins | None, share: ChanceShare) -> None:
         # Finding a finer drop takes longer windows, and so longer blocks.
         scale = min(max(0.01 / settings.min_auc_drop, 1.0), 100.0) ** 2
         self.cutter = Cutter(round(128 * scale), round(25 * scale))

@@ -7,7 +7,7 @@ import numpy as np
 
 from rocstream.arrays import Floats, Ints
 from rocstream.drift import noise
-from rocstream.drift.history import WHEN, History
+from rocstream.drift.history import WHEN, RunningSums
 from rocstream.drift.measures import SQUARES, TOTAL, WEIGHT
 from rocstream.drift.noise import TINY
 
@@ -106,7 +106,7 @@ class Learner:
         self._pairs = np.zeros((4, measures, 1))
         self._hours: Floats | None = None
 
-    def learn(self, history: History, upto: int, usual: Usual) -> None:
+    def learn(self, history: RunningSums, upto: int, usual: Usual) -> None:
         """Take in the blocks up to this mark."""
         learned, self.learned = self.learned, max(self.learned, upto)
         if (first := max(learned, self._wander_from)) < upto:
@@ -123,7 +123,7 @@ class Learner:
         self._cycle_from = min(self._cycle_from, mark)
         self._wander_from = min(self._wander_from, mark)
 
-    def _learn_steps(self, history: History, first: int, upto: int, usual: Usual) -> None:
+    def _learn_steps(self, history: RunningSums, first: int, upto: int, usual: Usual) -> None:
         """Compare each stretch of 2**k blocks with the one before it.
 
         Differences between neighbours take in little of a slow decay, and a step only once.
@@ -155,7 +155,7 @@ class Learner:
             self._pairs = np.concatenate([self._pairs, np.zeros((4, len(seen), lacking))], axis=-1)
         self._pairs = _add_in_order(self._pairs, scale, [seen, expected, information, counted])
 
-    def _learn_hours(self, history: History, first: int, upto: int) -> None:
+    def _learn_hours(self, history: RunningSums, first: int, upto: int) -> None:
         marks = np.arange(first, upto + 1)
         when_s = history.fact(WHEN, marks[1:])
         if (timed := np.isfinite(when_s)).any():

@@ -9,10 +9,10 @@ import numpy as np
 
 from rocstream.arrays import Floats
 from rocstream.drift import noise
-from rocstream.drift.history import BEGAN, EVENTS, PLACE, WHEN, History
-from rocstream.drift.judge import Alarm, Judge, Standing, Terms, Turn, baselines
+from rocstream.drift.history import BEGAN, EVENTS, PLACE, WHEN, RunningSums
+from rocstream.drift.judge import Alarm, Judge, RuleState, Terms, Turn, baselines
 from rocstream.drift.measures import CYCLE, PARTS, WEIGHT
-from rocstream.drift.rules import Measure, Rule
+from rocstream.drift.rules import MeasureTerms, Rule
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.usual import DAY_S, WEEK_S, Learner, Usual
 
@@ -34,7 +34,7 @@ class Watch:
 
     def __init__(
         self,
-        measures: Sequence[Measure],
+        measures: Sequence[MeasureTerms],
         rules: Sequence[Rule],
         settings: DriftSettings,
         share: Callable[[float], float],
@@ -43,8 +43,8 @@ class Watch:
         self.rules, self._chance, self._share_at = rules, settings.false_alarm_chance, share
         self._measures = measures
         nothing = np.zeros((PARTS, len(measures)))
-        self.history = History(len(measures))
-        self.standings = {rule.name: Standing(nothing) for rule in rules}
+        self.history = RunningSums(len(measures))
+        self.standings = {rule.name: RuleState(nothing) for rule in rules}
         self.usual = Usual(nothing, np.ones(len(measures)), np.zeros((len(measures), 1)), None)
         self.reviewed = 0
         """The block of the last review, or 0 while warming up."""
@@ -63,7 +63,7 @@ class Watch:
     def forget(self, rule: Rule) -> None:
         """Let a rule whose measures have changed their meaning learn their levels anew."""
         if rule in self.rules:
-            self.standings[rule.name] = Standing(-self.history.sums[..., -1], self.history.blocks)
+            self.standings[rule.name] = RuleState(-self.history.sums[..., -1], self.history.blocks)
             self.given = self.given * ~np.isin(np.arange(self.given.shape[1]), rule.measures)
             if self.reviewed:
                 self._derive()
@@ -200,7 +200,7 @@ class Watch:
         self._learner.restore(state["learner"])
         for name, (offset, floor, alarm) in state["standings"].items():
             if name in self.standings:
-                self.standings[name] = Standing(offset, floor, alarm and Alarm(*alarm))
+                self.standings[name] = RuleState(offset, floor, alarm and Alarm(*alarm))
         self.usual, self._lent = Usual(*state["usual"]), state["lent"] and Usual(*state["lent"])
         self.reviewed, self.given, self._born_s, self._last_incident_s, self._terms = state["plain"]
         self._eras = [(0, self.usual)]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift import measures as m
-from rocstream.drift.readings import Reading
+from rocstream.drift.readings import StretchReading
 from rocstream.drift.results import Cause
 from rocstream.monitor import causes
 from rocstream.monitor.causes import CLEAR, Readings, Stretch
@@ -20,7 +20,7 @@ class Account(NamedTuple):
     keys: list[SeriesKey]
     """The series that hold it: its causes, or else the whole."""
     causes: tuple[Cause, ...]
-    reading: Reading
+    reading: StretchReading
     """That of the first of those series."""
     share: float
     """That series' part of the model's events."""

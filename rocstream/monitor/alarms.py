@@ -35,7 +35,7 @@ log = logging.getLogger("rocstream.drift")
 
 
 class Alarms:
-    """One object for each model. The whole model's events must be added before its segments'."""
+    """Holds all that one model has learned, and its incidents."""
 
     def __init__(self, model: str, settings: MonitorSettings, reference: Reference) -> None:
         assert settings.drift is not None
@@ -100,8 +100,12 @@ class Alarms:
         if matured:
             self._matured_feed(key).add(events, stamps, scored=False, predicted=predicted)
             return
-        if self._in_own_order is not None:
-            self._add_in_own_order(key, events, stamps, labelled, scored, serials)
+        if self._in_own_order is not None and self._has_few_times(stamps):
+            self._in_own_order._changing(key).add(
+                events, None, labelled=labelled, scored=scored, serials=serials
+            )
+        else:
+            self._in_own_order = None
         self._changing(key).add(
             events, stamps, labelled=labelled, scored=scored, predicted=predicted, serials=serials
         )
@@ -114,26 +118,11 @@ class Alarms:
             )
         return self._matured[key]
 
-    def _add_in_own_order(
-        self,
-        key: SeriesKey,
-        events: Events,
-        stamps: Floats | None,
-        labelled: bool,
-        scored: bool,
-        serials: Ints | None,
-    ) -> None:
-        """Test the events without their times too, until those have proved many enough."""
-        assert self._in_own_order is not None
-        if stamps is not None and len(self._seconds) <= _FEW_SECONDS:
+    def _has_few_times(self, stamps: Floats | None) -> bool:
+        if stamps is not None:
             seconds = np.floor(stamps)
             self._seconds.update(seconds[run_starts(seconds)][: 100 * _FEW_SECONDS].tolist())
-        if stamps is None or len(self._seconds) > _FEW_SECONDS:
-            self._in_own_order = None
-        else:
-            self._in_own_order.add(
-                key, events, None, labelled=labelled, scored=scored, predicted=None, serials=serials
-            )
+        return stamps is not None and len(self._seconds) <= _FEW_SECONDS
 
     def add_bins(self, key: SeriesKey, stamp: float, bins: Bins) -> None:
         """Add labelled events that a worker has counted, and that share a second."""

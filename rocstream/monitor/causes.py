@@ -9,11 +9,11 @@ from typing import NamedTuple
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift import measures as m
 from rocstream.drift.feed import DriftFeed
-from rocstream.drift.readings import Reading
+from rocstream.drift.readings import StretchReading
 from rocstream.drift.tracks import Track
 from rocstream.snapshot import SeriesKey
 
-Readings = Mapping[SeriesKey, Reading]
+Readings = Mapping[SeriesKey, StretchReading]
 
 # The standard errors at which a difference is taken as real, once something is known to be wrong.
 CLEAR = 3.0
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
     alarmed: float = math.inf
     """Where the alarm came. The longer that took, the less sure the stretch's start is."""
 
-    def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> Reading | None:
+    def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> StretchReading | None:
         feed = self.feeds.get(key)
         track = feed and (feed.labels if labelled else feed.scores)
         return track.read(measure, *self[1:4]) if isinstance(track, Track) else None
@@ -67,7 +67,7 @@ def whole_of(key: SeriesKey) -> SeriesKey:
     return key._replace(segment=None, field=None)
 
 
-def _pooled(readings: Iterable[Reading], sign: float = 1.0) -> tuple[float, float]:
+def _pooled(readings: Iterable[StretchReading], sign: float = 1.0) -> tuple[float, float]:
     """The mean fall over these series, each weighted by its precision, and its standard error."""
     weighted = [(1 / max(it.error, 1e-9) ** 2, sign * it.fall) for it in readings]
     if not (total := sum(weight for weight, _ in weighted)):
@@ -102,7 +102,7 @@ def culprits(readings: Readings, sign: float) -> list[SeriesKey]:
     return found
 
 
-def is_mix(whole: Reading, readings: Readings) -> bool:
+def is_mix(whole: StretchReading, readings: Readings) -> bool:
     """Whether the whole has fallen although, by some field, its segments have not."""
     for field in _fields(readings):
         fall, error = _pooled(field.values())
@@ -158,7 +158,7 @@ def sentence(
     since_s: float | None,
     since_event: int,
     measure: str,
-    reading: Reading,
+    reading: StretchReading,
 ) -> str:
     """One plain sentence on an incident. `keys` are its causes, or else its whole series."""
     places = [_name(key) for key in keys if key.segment is not None]

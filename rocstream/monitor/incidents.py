@@ -8,7 +8,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, replace
 from functools import partial
 from typing import Any
 
@@ -21,57 +21,17 @@ from rocstream.drift.results import KINDS, Cause, Change, Ending, FeedTrouble, I
 from rocstream.drift.rules import BY_NAME
 from rocstream.drift.tracks import Track
 from rocstream.drift.usual import DAY_S, HOUR_S
-from rocstream.monitor import causes
+from rocstream.monitor import causes, triage
 from rocstream.monitor.accounts import PRECEDENCE, account
-from rocstream.monitor.causes import CLEAR, Stretch, whole_of
+from rocstream.monitor.causes import Stretch, whole_of
+from rocstream.monitor.triage import Case, Symptom
 from rocstream.snapshot import SeriesKey
 
 log = logging.getLogger("rocstream.drift")
 
 MAX_INCIDENTS = 100
-# A version has stopped serving once it would have had this many events. A segment may sleep.
-_MISSED_EVENTS = 40
+# A segment may have no events for this long, and not have stopped.
 _SEGMENT_SLEEP_S = 3 * DAY_S
-# The standard errors by which a series must still be off, when its episode outlasts an incident.
-_STILL_OFF = 4.0
-
-
-@dataclass
-class Symptom:
-    """An open episode of a rule that can open an incident."""
-
-    key: SeriesKey
-    rule: str
-    since: float
-    block: int
-    """That of its alarm."""
-    next_look: int
-    """The block of its series at which it is next looked at."""
-    case: int | None = None
-    """The number of the open incident that it belongs to."""
-    explained_until: float = -math.inf
-    """Only what follows this can make it an incident."""
-
-
-@dataclass
-class Case:
-    """An incident, with what is needed to follow it."""
-
-    number: int
-    incident: Incident
-    since: float
-    opened: float
-    """Its start, as `Finding.since`, and the place of its alarm."""
-    alarmed: dict[str, list[SeriesKey]] = field(default_factory=dict)
-    """For each rule, the series in which it has been set off."""
-    holders: list[SeriesKey] = field(default_factory=list)
-    """Its causes, or else the whole series."""
-    share: float = 1.0
-    until: float = math.inf
-    # How far the whole series has been checked for its first cause's events, and the events that
-    # it has had since the last of those.
-    checked_block: int = 0
-    missed: float = 0.0
 
 
 class Incidents:
@@ -146,14 +106,14 @@ class Incidents:
             self._judge(symptom, place, None)
         elif symptom is self._leading(case, symptom.rule)[0]:
             self._describe(case, place)
-            if not case.incident.confirmed and self._cleared_by_labels(case, place):
+            if not case.incident.confirmed and triage.cleared_by_labels(self._feeds, case, place):
                 self._close(case, place, "recovered", place)
 
     def _judge(self, symptom: Symptom, place: float, finding: Finding | None) -> None:
         """Let a symptom join an incident or open one, unless something harmless explains it."""
         key, rule = symptom.key, symptom.rule
         stretch = Stretch(self._feeds, max(symptom.since, symptom.explained_until), math.inf, place)
-        if not self._is_harmful(symptom, stretch, finding):
+        if BY_NAME[rule].kind in self.withheld or not triage.is_harmful(symptom, stretch, finding):
             return
         if rule == "roc_auc":
             self._record(key, finding or self._late_finding(symptom, stretch))
@@ -167,7 +127,7 @@ class Incidents:
                 symptom.explained_until = math.inf if accepted else past.until
                 return
         case = next(
-            (it for it in self._open_cases()[::-1] if self._fits(it, symptom, stretch)), None
+            (it for it in self._open_cases()[::-1] if triage.fits(it, symptom, stretch)), None
         )
         if case is None and key.segment is None and len(stretch.versions(key)) > 1:
             # With late labels, the whole model's blocks mix a bad version into the others.
@@ -183,41 +143,11 @@ class Incidents:
             alarmed.append(key)
         if new or len(alarmed) <= 2 or key.segment is None:
             self._describe(case, place, finding)
-        if new and self._has_stopped(case, place):
+        if new and triage.has_stopped(self._feeds, case, place):
             # Late labels have shown that a version was bad. That is on record, and pages nobody.
             self._close(case, place, "retired", place)
         elif new:
             log.warning("%s: incident: %s", SeriesKey(self._model), case.incident.summary)
-
-    def _is_harmful(self, symptom: Symptom, stretch: Stretch, finding: Finding | None) -> bool:
-        key, rule = symptom.key, symptom.rule
-        if BY_NAME[rule].kind in self.withheld or stretch.since == math.inf:
-            return False
-        if rule == "outlook":
-            return finding is not None and self._labels_are_awaited(key, stretch)
-        if finding is not None and finding.change.measure is not None:
-            return True  # One of river's detectors, which have nothing more to read.
-        if rule == "calibration":
-            rate = stretch.read(key, m.PREVALENCE)
-            steady = rate is not None and abs(rate.z_sampling) < CLEAR
-            fit = stretch.read(key, m.BRIER)
-            worse = fit is not None and fit.z > _STILL_OFF
-            unplanned = not stretch.new_versions(key)
-            return steady and worse and unplanned and causes.scores_moved(stretch, key)
-        if rule == "roc_auc" and key.field != VERSION_FIELD:
-            if causes.is_two_scales(stretch, key) or causes.is_shared_wander(stretch, key):
-                return False
-            if finding is not None and finding.blocks <= 3 and stretch.new_versions(key):
-                # So few blocks may span the change of version.
-                symptom.explained_until = finding.until
-                return False
-        if finding is not None:
-            return True
-        reading = stretch.read(key, BY_NAME[rule].measures[0])
-        if rule == "vanished":
-            empty = reading is not None and min(reading.current, 1 - reading.current) < 1e-3
-            return empty and reading is not None and abs(reading.z_sampling) > _STILL_OFF
-        return reading is not None and reading.z < -_STILL_OFF
 
     def _late_finding(self, symptom: Symptom, stretch: Stretch) -> Finding:
         """The alarm of an episode that had been held back."""
@@ -227,35 +157,6 @@ class Incidents:
         change = Change("roc_auc", True, at, time, reading.usual, reading.current)
         return Finding(change, -reading.fall, BY_NAME["roc_auc"], 0, 0, *[stretch.place] * 3)
 
-    def _labels_are_awaited(self, key: SeriesKey, stretch: Stretch) -> bool:
-        if self._feeds[key].activity.first_unlabelled > stretch.place:
-            return False
-        scores, labels = stretch.read(key, 0, labelled=False), stretch.read(key, m.PREVALENCE)
-        return labels is None or scores is None or labels.events < scores.events / 2
-
-    def _cleared_by_labels(self, case: Case, place: float) -> bool:
-        reading = Stretch(self._feeds, case.since, math.inf, place).read(case.holders[0], m.AUC)
-        return reading is not None and reading.z > -2 and reading.fall + 2 * reading.error < 0.03
-
-    def _fits(self, case: Case, symptom: Symptom, stretch: Stretch) -> bool:
-        """Whether a symptom is part of an open incident.
-
-        It is not if it began clearly later, and is more than that incident's causes explain.
-        """
-        found = case.incident.causes
-        if not found or symptom.since <= case.opened or symptom.key in case.holders:
-            return True
-        reading, depth = stretch.read(symptom.key, m.AUC), found[0].usual - found[0].current
-        if symptom.rule != "roc_auc" or reading is None or "roc_auc" not in case.alarmed:
-            return symptom.rule != "vanished" or "vanished" in case.alarmed
-        if symptom.key.segment is None:
-            return reading.fall < 2 * depth * case.share * len(found)
-        if symptom.key.field == found[-1].field:
-            return False
-        # Segments of other fields overlap the causes, and fall with them.
-        stretch_parts = stretch.read_all(stretch.parts(symptom.key), m.AUC)
-        return reading.fall < depth / 2 or causes.culprits(stretch_parts, 1.0)[:1] != [symptom.key]
-
     def _leading(self, case: Case, rule: str) -> list[Symptom]:
         """The open symptoms whose recovery would end an incident."""
         found = [it for it in self._symptoms.values() if (it.case, it.rule) == (case.number, rule)]
@@ -263,30 +164,14 @@ class Incidents:
 
     def _recover(self, symptom: Symptom, finding: Finding) -> None:
         for case in self._open_cases():
-            if case.number == symptom.case and self._decides(case, symptom.rule, finding.place):
+            if case.number == symptom.case and triage.decides(
+                self._feeds, case, symptom.rule, finding.place
+            ):
                 leads = symptom.key in case.holders
                 if not any(
                     it.key in case.holders or not leads for it in self._leading(case, symptom.rule)
                 ):
                     self._close(case, finding.place, "recovered", finding.since)
-
-    def _decides(self, case: Case, rule: str, place: float) -> bool:
-        """Whether a rule's recovery can end an incident. Scores can, if labels lag far behind."""
-        if rule == next(name for name in PRECEDENCE if name in case.alarmed):
-            return True
-        lately = Stretch(self._feeds, (case.since + place) / 2, math.inf, place)
-        return rule == "outlook" and lately.read(case.holders[0], m.PREVALENCE) is None
-
-    def _has_stopped(self, case: Case, place: float) -> bool:
-        """Whether the model has long served other versions than the one to blame."""
-        key = case.holders[0]
-        track = self._feeds[whole_of(key)].scores if key.field == VERSION_FIELD else None
-        if not isinstance(track, Track):
-            return False
-        history, last = track.watch.history, self._feeds[key].activity.last_by(place)
-        marks = history.lasting(history.last_by(place))
-        events = history.fact(EVENTS, marks[history.fact(PLACE, marks) > last])
-        return bool(len(events) and (events[-1] - events[0]) * case.share >= _MISSED_EVENTS)
 
     def _next_check(self, case: Case) -> float | None:
         if not case.incident.causes or whole_of(case.holders[0]) not in self._feeds:
@@ -306,7 +191,7 @@ class Incidents:
         if last > history.fact(PLACE, block - 1):
             case.missed = 0.0
         awake = is_version or track.time_s is None or place - last > _SEGMENT_SLEEP_S
-        if awake and case.missed * case.share >= _MISSED_EVENTS:
+        if awake and case.missed * case.share >= triage.MISSED_EVENTS:
             self._close(case, place, "retired", place)
 
     def retire_if_silent(self, silent_s: float) -> None:
