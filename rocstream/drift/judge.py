@@ -28,6 +28,8 @@ _SWING_S = 5 * HOUR_S
 _LASTING_BLOCKS = 32
 # A fall in the log-odds of AUC by this much is deep, as from 0.9 to 0.77.
 _DEEP = 1.0
+# In the measured AUC of a whole model, a fall as from 0.9 to 0.86 is deep.
+_DEEP_OVERALL = 0.4
 # A wandering series may take this many times its false-alarm chance for deep falls in a year. The
 # whole model needs less of that than its segments do, as it has more events.
 _YEARLY, _LARGEST_SHARE = 70.0, 0.15
@@ -239,8 +241,11 @@ class Judge:
         strength = np.where(direction, z * direction, np.abs(z))
         bar: Floats | float = self._bars[rule.name]
         if rule.auc is not None and self._deep_bar < bar:
-            fallen = noise.log_odds(noise.mean(sums[:, rule.auc]))
-            deep = (fallen < noise.log_odds(self._level[rule.auc]) - _DEEP) & (fallen > -20)
+            auc = sums[:, rule.auc]
+            fall = noise.log_odds(self._level[rule.auc]) - noise.log_odds(noise.level(auc))
+            whole = self._terms.share > _LARGEST_SHARE and rule.auc == rule.measures[0]
+            depth = np.where((measures == rule.auc) & whole, _DEEP_OVERALL, _DEEP)
+            deep = (fall > depth) & (auc[WEIGHT] > 0)
             deep &= ends - starts >= rule.deep_blocks
             bar = np.where(deep, self._deep_bar * rule.haste, bar)
         passed = strength > bar + noise.surcharge(ends - starts)
@@ -335,6 +340,9 @@ class Judge:
         bar = _RECOVERY_BAR + 0.25 * np.log2((ends - alarm.start) / (ends - starts))
         better = -sign * noise.surprise(window, episode, spread, wander / 2) > bar
         long = np.maximum(2 * (alarm.block - alarm.start), (ends - alarm.start) / 2)
+        if rule.deep_blocks > 1:
+            # Broken scores can look usual for hours, at a time of day when few are high.
+            long = np.maximum(long, _LASTING_BLOCKS)
         calm = (away * sign < 1) & (ends - starts >= long)
         calm &= np.arange(len(rows))[:, None] == 0
         harm = np.where(direction, gap * direction, np.abs(gap))

@@ -85,7 +85,7 @@ BY_NAME = {rule.name: rule for rule in LABEL_RULES + SCORE_RULES}
 def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
     """In the order of `measures.labelled_sums`."""
     return [
-        MeasureTerms(-1, settings.min_auc_drop, False, 0.16, wander=1.2, widest=0.19),
+        MeasureTerms(-1, settings.min_auc_drop, False, 0.16, wander=1.15, widest=0.19),
         MeasureTerms(0, settings.min_prevalence_change, True, 0.35),
         MeasureTerms(1, settings.min_brier_rise, True, 0.35),
         MeasureTerms(1, 0.02, True, 0.5, wander=4.0),
@@ -99,5 +99,5 @@ def score_measures(settings: DriftSettings) -> list[MeasureTerms]:
     return [
         *[MeasureTerms(0, settings.min_score_shift, False, 0.3)] * m.DECILES,
         MeasureTerms(0, 5 * settings.min_prevalence_change, True, 0.45, wander=1.5),
-        MeasureTerms(-1, 5 * settings.min_auc_drop, False, 0.16, wander=0.8),
+        MeasureTerms(-1, 8 * settings.min_auc_drop, False, 0.16, wander=0.8),
     ]

@@ -23,7 +23,7 @@ _GROUPINGS = [
 ]
 _SEEN, _EXPECTED, _INFORMATION, _PAIRS = range(4)
 # A difference counts for at most this many times the usual variance, so a step is not learned.
-_CLIP = 20.0
+_CLIP = 12.0
 _FEWEST_PAIRS, _MOST_PAIRS = 3, 400
 _TAIL = 0.7
 

@@ -138,6 +138,7 @@ class Incidents:
         new = case is None
         if case is None:
             case = self._open(stretch.since, place, self._incident(key, stretch.since, place))
+            case.decided = finding.until if finding else place
         symptom.case = case.number
         if key not in (alarmed := case.alarmed.setdefault(rule, [])):
             alarmed.append(key)
@@ -265,7 +266,7 @@ class Incidents:
         alarmed = case.alarmed[names[0]]
         others = (it for it in self._cases if it.until > case.since and it.incident.causes)
         taken = frozenset(key for it in others for key in it.holders) - {*case.holders, *alarmed}
-        stretch = Stretch(self._feeds, case.since, case.until, place, taken, case.opened)
+        stretch = Stretch(self._feeds, case.since, case.until, place, taken, case.decided)
         found = account(names[0], alarmed, stretch)
         kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
         kinds = sorted({*kinds}, key=lambda it: (it != kinds[0], KINDS.index(it)))

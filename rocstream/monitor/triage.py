@@ -61,6 +61,8 @@ class Case:
     # it has had since the last of those.
     checked_block: int = 0
     missed: float = 0.0
+    decided: float = math.inf
+    """Where the window that opened it ended, on the clock of `since`."""
 
 
 def is_harmful(symptom: Symptom, stretch: Stretch, finding: Finding | None) -> bool:
