@@ -135,9 +135,9 @@ class Judge:
             for rule in self.rules
         }
         self._deep_bar = math.inf
-        if usual.steps.any() and math.isnan(age_s):
+        if usual.wanders and math.isnan(age_s):
             self._deep_bar = caution * noise.bar(_UNTIMED_DEEP * chance * share, blocks)
-        elif usual.steps.any() and age_s > 2 * WEEK_S:
+        elif usual.wanders and age_s > 2 * WEEK_S:
             # No bar keeps a wandering series quiet for life, so deep falls go by a yearly rate.
             yearly = _YEARLY * chance * min(share, _LARGEST_SHARE)
             self._deep_bar = caution * noise.yearly_bar(yearly, blocks * _YEAR_S / age_s)
@@ -243,10 +243,11 @@ class Judge:
         if rule.auc is not None and self._deep_bar < bar:
             auc = sums[:, rule.auc]
             fall = noise.log_odds(self._level[rule.auc]) - noise.log_odds(noise.level(auc))
-            whole = self._terms.share > _LARGEST_SHARE and rule.auc == rule.measures[0]
+            timed = not math.isnan(self._terms.age_s)
+            whole = timed and self._terms.share > _LARGEST_SHARE and rule.auc == rule.measures[0]
             depth = np.where((measures == rule.auc) & whole, _DEEP_OVERALL, _DEEP)
             deep = (fall > depth) & (auc[WEIGHT] > 0)
-            deep &= ends - starts >= rule.deep_blocks
+            deep &= ends - starts >= (rule.deep_blocks if timed else _LASTING_BLOCKS / 4)
             bar = np.where(deep, self._deep_bar * rule.haste, bar)
         passed = strength > bar + noise.surcharge(ends - starts)
         backing = row >= len(rule.measures)
@@ -277,7 +278,7 @@ class Judge:
 
     def _is_mild(self, rule: Rule, alarm: Alarm) -> bool:
         """Were a young series to leave out every dip, it would never learn how far it wanders."""
-        wanders = bool(self.usual.steps.any() or self.standings[rule.name].floor)
+        wanders = bool(self.usual.wanders or self.standings[rule.name].floor)
         if not (wanders and rule.pages):
             return wanders
         main = rule.measures[0]
@@ -339,6 +340,8 @@ class Judge:
         # The longer an episode, the more chances it has had to look over by luck.
         bar = _RECOVERY_BAR + 0.25 * np.log2((ends - alarm.start) / (ends - starts))
         better = -sign * noise.surprise(window, episode, spread, wander / 2) > bar
+        # A broken model follows no cycle, so its best hours must not pass for a repair.
+        better &= sign * (noise.mean(episode) - noise.mean(window)) > np.abs(depth) / 3
         long = np.maximum(2 * (alarm.block - alarm.start), (ends - alarm.start) / 2)
         if rule.deep_blocks > 1:
             # Broken scores can look usual for hours, at a time of day when few are high.

@@ -25,6 +25,8 @@ _SEEN, _EXPECTED, _INFORMATION, _PAIRS = range(4)
 # A difference counts for at most this many times the usual variance, so a step is not learned.
 _CLIP = 12.0
 _FEWEST_PAIRS, _MOST_PAIRS = 3, 400
+_SURE = 4.0
+# The wander that no window averages out, as a multiple of the longest step that was measured.
 _TAIL = 0.7
 
 
@@ -42,6 +44,8 @@ class Usual(NamedTuple):
     """What each hour of the week adds to the level. None if nothing does."""
     clustering: Floats | float = 1.0
     """The factor within `spread` that is there because neighbouring events are alike."""
+    wanders: bool = False
+    """Whether it is beyond doubt that events are not independent."""
 
     def wander(self, measures: Ints, lengths: Ints) -> Floats:
         """The variance beyond sampling of windows of these lengths, in log-odds.
@@ -167,8 +171,12 @@ class Learner:
     def review(self, baseline: Floats, spread: Floats, age_s: float) -> Usual:
         """What is usual, by all that has been learned. Older evidence then fades."""
         ratio = self._pairs[_SEEN, :, 0] / np.maximum(self._pairs[_EXPECTED, :, 0], TINY)
+        steps, evidence = self._steps()
         clustering = np.clip(ratio / 2, 1.0, 4.0)
-        usual = Usual(baseline, spread * clustering, self._steps(), None, clustering)
+        if math.isnan(age_s) and evidence > _SURE - 1:
+            # With no times, slight dependence is more likely short runs of like events than wander.
+            clustering = np.maximum(clustering, np.minimum(ratio, 1.3))
+        usual = Usual(baseline, spread * clustering, steps, None, clustering, evidence > _SURE)
         self._pairs = self._pairs / np.maximum(self._pairs[_PAIRS] / _MOST_PAIRS, 1.0)
         if self._hours is None or not age_s > DAY_S:
             return usual
@@ -177,7 +185,8 @@ class Learner:
             self._pairs = self._pairs / np.clip(self._pairs[_PAIRS] / 6, 1.0, 3.0)
         return usual._replace(cycle=cycle)
 
-    def _steps(self) -> Floats:
+    def _steps(self) -> tuple[Floats, float]:
+        """`Usual.steps`, and the standard errors by which any of them is above zero."""
         scales = max(int((self._pairs[_PAIRS].max(axis=0) >= _FEWEST_PAIRS).sum()), 1)
         seen, expected, information, pairs = self._pairs[..., :scales]
         error = np.sqrt(3 / np.maximum(pairs, 1))
@@ -192,8 +201,7 @@ class Learner:
         for scale in range(1, scales):
             floor = steps[:, scale - 1] * np.where(pairs[:, scale] < 16, 0.5, 0.0)
             np.maximum(steps[:, scale], floor, out=steps[:, scale])
-        bounded: Floats = np.minimum(steps, 25.0)
-        return bounded
+        return np.minimum(steps, 25.0), float(evidence)
 
     def _cycle(self, usual: Usual, age_s: float) -> Floats | None:
         """Each grouping's effects, shrunk by how much of them sampling and wander explain."""

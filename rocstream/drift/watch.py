@@ -172,11 +172,11 @@ class Watch:
     def _with_loan(self, usual: Usual, lent: Usual) -> Usual:
         """A version varies as its model did, at least until it has been seen for as long."""
         if usual.steps.shape[1] >= lent.steps.shape[1]:
-            return usual._replace(cycle=lent.cycle)
+            return usual._replace(cycle=lent.cycle, wanders=lent.wanders)
         steps = lent.steps.copy()
         known = steps[:, : usual.steps.shape[1]]
         np.maximum(known, usual.steps, out=known)
-        return usual._replace(steps=steps, cycle=lent.cycle)
+        return usual._replace(steps=steps, cycle=lent.cycle, wanders=lent.wanders)
 
     def _derive(self) -> None:
         terms = Terms(

@@ -56,7 +56,11 @@ class Stretch(NamedTuple):
         found = {key: self.feeds[key].activity.first for key in self.versions(like)}
         slack = min(self.alarmed, self.place) - self.since
         earliest = min(found.values(), default=0.0)
-        return [key for key, it in found.items() if it > earliest and it >= self.since - slack]
+        return [
+            key
+            for key, it in found.items()
+            if it > earliest and self.since - slack <= it <= self.alarmed
+        ]
 
 
 def _by_field(key: SeriesKey) -> tuple[str, str]:

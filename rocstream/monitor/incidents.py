@@ -138,7 +138,7 @@ class Incidents:
         new = case is None
         if case is None:
             case = self._open(stretch.since, place, self._incident(key, stretch.since, place))
-            case.decided = finding.until if finding else place
+            case.decided = finding.until if finding else stretch.since
         symptom.case = case.number
         if key not in (alarmed := case.alarmed.setdefault(rule, [])):
             alarmed.append(key)
