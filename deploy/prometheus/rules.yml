@@ -60,9 +60,17 @@ groups:
             max without (instance, pod, model) (changes(rocstream_last_event_timestamp_seconds[30m])) > 0
 
       # Its kinds, causes and start can change while it lasts. So they are no labels of the alert,
-      # which would page again for each change.
+      # which would page again for each change. For the same reason the last value stands while
+      # no replica answers, as during a restart.
       - alert: RocstreamIncident
-        expr: max without (instance, pod) (rocstream_incident) == 1 unless on (model) rocstream:roc_auc_floor == 0
+        expr: |2
+            (
+                max without (instance, pod) (rocstream_incident)
+              or
+                max without (instance, pod) (last_over_time(rocstream_incident[15m]))
+            ) == 1
+          unless on (model)
+            rocstream:roc_auc_floor == 0
         for: 5m
         labels:
           severity: critical
@@ -79,7 +87,8 @@ groups:
             {{- range printf "max(rocstream_incident_confirmed%s) == 0" $of | query }} Labels have not confirmed it yet.{{ end }}
 
       # A long window stays low long after a repair or a rollback, so the shortest one can end the
-      # alert. For a model that is usually over its floor, a recent incident has paged already.
+      # alert. A model that is usually over its floor has a poor hour now and then, so its longest
+      # window must be low too. And if it has had a recent incident, that has paged already.
       - alert: RocstreamAucLow
         expr: |2
             min without (window) (rocstream:roc_auc_upper and rocstream:judged_window_events)
@@ -96,7 +105,13 @@ groups:
                     avg without (class) (rocstream_class_drift_reference{kind="roc_auc"})
                 ) > rocstream:model_floor
               and
-                max without (instance, pod) (max_over_time(rocstream_incident[7d])) == 1
+                (
+                    max without (instance, pod) (max_over_time(rocstream_incident[7d])) == 1
+                  or
+                    max without (window) (
+                      rocstream:roc_auc_upper and topk without (window) (1, rocstream:judged_window_events)
+                    ) >= rocstream:model_floor
+                )
             )
           unless
             rocstream:model_stopped

@@ -149,6 +149,13 @@ FIRING = {
         LOW("0.500"),
         FRAUD,
     ),
+    "a good model is low in every window, with no incident": Firing(
+        "AucLow",
+        window(0.4, 0.5) + window(0.5, 0.54, 9000, window="24h") + incident(0),
+        10,
+        LOW("0.500"),
+        FRAUD,
+    ),
     "low macro mean": Firing("AucLow", multiclass(0.5, 0.6, 0.4), 10, LOW("0.500"), FRAUD),
     "low by nature, whatever its incidents": Firing(
         "AucLow", window(0.4, 0.5) + incident(0, usual=0.5), 10, LOW("0.500"), FRAUD
@@ -157,6 +164,9 @@ FIRING = {
         "AucLow", window(0.4, 0.5) + newest_events(fraud=STOPPED), 10, LOW("0.500"), FRAUD, 100
     ),
     "an incident": Firing("Incident", incident(), 5, OPEN, FRAUD),
+    "an incident outlasts a restart": Firing(
+        "Incident", incident("1+0x9 stale _ _ 1+0x20"), 5, OPEN, FRAUD, still_at=14
+    ),
     "an incident that a new replica has not seen": Firing(
         "Incident", incident() + incident(0, instance="b"), 5, OPEN, FRAUD
     ),
@@ -294,6 +304,11 @@ QUIET = {
     "repaired": ("AucLow", HEALTHY + window(0.4, 0.5, 9000, window="24h"), 60),
     "one replica replays a bad day": ("AucLow", HEALTHY + window(0.4, 0.5, instance="b"), 60),
     "one weak class": ("AucLow", multiclass(0.5, 0.9, 0.9), 60),
+    "a good model has a poor hour": (
+        "AucLow",
+        window(0.3, 0.5, 150, 25) + window(0.7, 0.8, 3000, window="24h") + incident(0),
+        60,
+    ),
     "an incident has paged for it": ("AucLow", window(0.4, 0.5) + incident(), 60),
     "a rolled-back version lingers in the window": (
         "AucLow",
@@ -389,6 +404,7 @@ def test_no_false_alarm(tmp_path, alert, inputs, minutes):
         ("LabelsStopped", join("0+10x180 1800+0x199 1810+10x60"), 380, 381),
         ("RecordsLost", lost("0+0x4 9+0x120"), 60, 70),
         ("Incident", incident("1+0x20 0+0x20"), 20, 21),
+        ("Incident", incident("1+0x20 stale") + incident("_x21 0+0x20", instance="b"), 20, 21),
         ("AucLow", window(0.4, 0.5) + newest_events(fraud=STOPPED, successor=SERVING), 29, 30),
     ],
 )
