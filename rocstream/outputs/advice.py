@@ -23,11 +23,16 @@ def advice(scores: ScoreReads | ClassReads, model: SeriesResult) -> list[str]:
         return list(_about_classes(scores))
     if not scores.bins().has_both_classes:
         return [_about_one_class(scores, model)]
-    return list(_about_scores(scores))
+    return list(_about_scores(scores, model))
 
 
 def _is_reversed(scores: ScoreReads) -> bool:
     return scores.roc_auc() < 0.4 and not scores.roc_auc_interval()[1] >= 0.5
+
+
+def _usually_ranks(model: SeriesResult) -> bool:
+    status = model.drift.kinds.get("roc_auc") if model.drift else None
+    return status is not None and status.reference > 0.5
 
 
 def _about_one_class(scores: ScoreReads, model: SeriesResult) -> str:
@@ -38,7 +43,7 @@ def _about_one_class(scores: ScoreReads, model: SeriesResult) -> str:
     return f"{finding}, so ROC AUC is undefined. Check the positive label."
 
 
-def _about_scores(scores: ScoreReads) -> Iterator[str]:
+def _about_scores(scores: ScoreReads, model: SeriesResult) -> Iterator[str]:
     bins = scores.bins()
     if len(bins) == 2 and bins.score.tolist() == [0, 1]:
         yield (
@@ -49,6 +54,11 @@ def _about_scores(scores: ScoreReads) -> Iterator[str]:
         yield (
             "No score is under 0.5. If this is the probability of the predicted class, the results "
             "are wrong: give --score the probability of the positive class instead."
+        )
+    elif _is_reversed(scores) and _usually_ranks(model):
+        yield (
+            "ROC AUC is well under 0.5 here: negatives outscore positives. The model usually ranks "
+            "the right way round, so look for a change in its scores or labels."
         )
     elif _is_reversed(scores):
         yield (

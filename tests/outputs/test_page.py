@@ -349,3 +349,36 @@ assert all(page.get(path, {}, Report("", monitor.snapshot())).body for path in p
 assert "plotly" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("events", [0, 6000])
+def test_it_says_at_once_when_events_cannot_be_read_and_is_then_not_green(events):
+    monitor = Monitor(["all"])
+    monitor.update_many(*sample(events), time=time.time() - np.arange(events)[::-1])
+    page, report = LivePage(), Report("", monitor.snapshot())
+
+    def notices(not_ready):
+        return json.loads(page.get("/view.json", {}, report, not_ready).body)["cards"][0]["notices"]
+
+    assert [notice["tone"] for notice in notices(None)] == ["fine" if events else ""]
+    warning, calm = notices("no Kafka broker answers")
+    assert (warning["tone"], warning["text"]) == ("warning", "no Kafka broker answers")
+    assert calm["tone"] == ""
+    assert len(notices(None)) == 1
+
+
+@pytest.mark.parametrize(("gap_s", "window"), [(1, "1h"), (30, "24h"), (600, "1h")])
+def test_it_opens_on_the_first_window_with_enough_events_if_there_is_one(gap_s, window):
+    monitor = Monitor(["1h", "24h"])
+    monitor.update_many(*sample(3000), time=START + gap_s * np.arange(3000))
+    assert view(monitor)["chosen"]["window"] == window
+    assert view(monitor, window="1h")["chosen"]["window"] == "1h"
+
+
+@pytest.mark.parametrize("swapped_from", [0, 9500])
+def test_the_positive_label_is_doubted_only_if_the_model_has_never_ranked(swapped_from):
+    y_true, y_score = sample(10_000)
+    monitor = Monitor([500])
+    monitor.update_many(y_true ^ (np.arange(10_000) >= swapped_from), y_score)
+    [note] = [note for note in view(monitor)["notes"] if "well under 0.5" in note]
+    assert ("--pos-label" in note) == (swapped_from == 0)

@@ -26,10 +26,12 @@ OLD_S = 3600
 Models = Mapping[str, ModelResults]
 
 
-def lead_card(snapshot: Snapshot, models: Models, now: float, live: bool) -> Spec:
+def lead_card(
+    snapshot: Snapshot, models: Models, now: float, live: bool, not_ready: str | None = None
+) -> Spec:
     """`now` is the time by the wall clock."""
     incidents = [one for one in rows.latest_first(snapshot.incidents) if one.ended is None]
-    notices = [_incident(incident, live) for incident in incidents]
+    notices = [_incident(incident, live) for incident in incidents] + _behind(not_ready)
     newest = newest_time(models, live)
     age = ""
     if newest is not None:
@@ -39,15 +41,24 @@ def lead_card(snapshot: Snapshot, models: Models, now: float, live: bool) -> Spe
         before = "" if incidents else f"No incident was open then. {_summary(snapshot, models)}"
         notices.append(_notice("warning", "The data is old", f"{age} {before}"))
     elif not incidents:
-        notices.append(_notice(*_calm(snapshot, models), f"{_summary(snapshot, models)} {age}"))
+        tone, heading = _calm(snapshot, models)
+        text = f"{_summary(snapshot, models)} {age}"
+        notices.append(_notice("" if not_ready else tone, heading, text))
     return {"id": "lead", "span": 3, "notices": notices}
 
 
-def empty_card(snapshot: Snapshot, sending: str) -> Spec:
+def empty_card(snapshot: Snapshot, sending: str, not_ready: str | None = None) -> Spec:
     heading = "No event could be used" if snapshot.events else "No event has come yet"
     text, _, command = sending.partition("\n")
     notice = _notice("warning" if snapshot.events else "", heading, text)
-    return {"id": "lead", "span": 3, "notices": [notice | {"command": command}]}
+    notices = [*_behind(not_ready), notice | {"command": command}]
+    return {"id": "lead", "span": 3, "notices": notices}
+
+
+def _behind(not_ready: str | None) -> list[Spec]:
+    if not_ready is None:
+        return []
+    return [_notice("warning", "Not every event has been read", printable(not_ready))]
 
 
 def newest_time(models: Models, live: bool) -> float | None:

@@ -40,9 +40,12 @@ class LivePage:
         self._charged_s = 0.0
         self._lock = threading.Lock()
 
-    def get(self, path: str, query: Mapping[str, str], report: Report) -> Resource:
+    def get(
+        self, path: str, query: Mapping[str, str], report: Report, not_ready: str | None = None
+    ) -> Resource:
+        """`not_ready` says why the results are not to be relied on, if they are not."""
         if path == "/view.json":
-            body = self._view(report, query)
+            body = self._view(report, query, not_ready)
             return Resource(body, "application/json", (("Cache-Control", "no-store"),))
         if path == "/plotly.min.js":
             forever = "Cache-Control", "public, max-age=31536000, immutable"
@@ -61,7 +64,7 @@ class LivePage:
         body = document("live", self._note, "", scripts).encode()
         return Resource(body, "text/html; charset=utf-8", headers)
 
-    def _view(self, report: Report, choice: Mapping[str, str]) -> bytes:
+    def _view(self, report: Report, choice: Mapping[str, str], not_ready: str | None) -> bytes:
         # An incident that opens or ends is shown at once, whatever the cost.
         incidents = tuple(incident.ended for incident in report.snapshot.incidents)
 
@@ -69,9 +72,9 @@ class LivePage:
             return self._keep((key, incidents), build, _SEGMENTS_SHARE)
 
         def build() -> bytes:
-            return encode(Views(report, keep, self._sending).view(choice))
+            return encode(Views(report, keep, self._sending, not_ready).view(choice))
 
-        key = choice.get("window"), linked_key(choice), incidents
+        key = choice.get("window"), linked_key(choice), incidents, not_ready is None
         with self._lock:
             return self._keep(key, build, _VIEW_SHARE)
 

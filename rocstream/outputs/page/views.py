@@ -29,6 +29,8 @@ from rocstream.snapshot import SeriesResult
 encode = msgspec.json.Encoder(enc_hook=lambda number: number.item()).encode
 """JSON of a view, in which numpy's numbers may stand."""
 
+_ENOUGH = 100
+
 Built = TypeVar("Built")
 Keep = Callable[[Hashable, Callable[[], list[Spec]]], list[Spec]]
 """Builds cards, or gives those that it built before under that key."""
@@ -39,13 +41,20 @@ class Views:
 
     A live page passes `keep_costly`, which may answer for the cards of all segments with older
     ones. `sending` says how events are sent: a sentence, and perhaps a command on the next line.
+    `not_ready` says why the service may lack some of them.
     """
 
-    def __init__(self, report: Report, keep_costly: Keep | None = None, sending: str = "") -> None:
+    def __init__(
+        self,
+        report: Report,
+        keep_costly: Keep | None = None,
+        sending: str = "",
+        not_ready: str | None = None,
+    ) -> None:
         self._report, self._snapshot = report, report.snapshot
         self._live = keep_costly is not None
         self._keep_costly = keep_costly or self._once
-        self._sending = sending
+        self._sending, self._not_ready = sending, not_ready
         self._remarks = list(remarks(report))
         self._models = models_of(report.snapshot)
         self._built: dict[Hashable, Any] = {}
@@ -61,12 +70,12 @@ class Views:
     def view(self, choice: Mapping[str, str]) -> Spec:
         """What is missing or unknown falls back: to a model with an incident, or to the first."""
         if not self._models:
-            cards = [lead.empty_card(self._snapshot, self._sending)]
+            cards = [lead.empty_card(self._snapshot, self._sending, self._not_ready)]
             return self._frame(cards, self._remarks) | {"chosen": {}, "options": {}}
         key, windows = linked_key(choice), self._snapshot.windows
-        window = choice["window"] if choice.get("window") in windows else windows[0]
         troubled = min(self._models.values(), key=lambda model: not model.open_incidents)
         model = self._models.get(key.model, troubled)
+        window = choice["window"] if choice.get("window") in windows else _opening_window(model)
         named = (one for one in model.segments if one.key == key._replace(class_name=None))
         subject = next(named, model.whole)
         of_class = (one for one in subject.series if one.key.class_name == key.class_name)
@@ -108,7 +117,12 @@ class Views:
             ("history", series), lambda: figures.history_cards(self._histories(company.few), model)
         )
 
-        yield once("lead", lambda: lead.lead_card(snapshot, self._models, time.time(), self._live))
+        yield once(
+            "lead",
+            lambda: lead.lead_card(
+                snapshot, self._models, time.time(), self._live, self._not_ready
+            ),
+        )
         yield listings.requirements_card(self._report)
         yield once(
             ("models", window, rare), lambda: listings.models_card(self._models, window, rare)
@@ -146,6 +160,18 @@ class Views:
             self._built[key] = build()
         built: Built = self._built[key]
         return built
+
+
+def _opening_window(model: ModelResults) -> str:
+    """The first with enough of each class that its curves and thresholds are more than noise."""
+    series = model.whole.series
+    windows = list(model.whole.windows)
+
+    def is_full(window: str) -> bool:
+        each = (one.windows[window] for one in series)
+        return all(_ENOUGH <= it.positives <= it.events - _ENOUGH for it in each)
+
+    return next(filter(is_full, windows), windows[0])
 
 
 def _segment_cards(model: ModelResults, window: str, rare: bool) -> list[Spec]:

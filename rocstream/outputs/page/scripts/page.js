@@ -31,8 +31,9 @@ function storedView(asked) {
 }
 
 async function fetchedView(asked) {
-  // The page opens on a model with an incident, and stays there when that ends.
-  const query = new URLSearchParams({ ...(view?.chosen.model && { model: view.chosen.model }), ...asked });
+  // The page opens on a model with an incident and a window with enough events, and stays there.
+  const { model, window } = view?.chosen ?? {};
+  const query = new URLSearchParams({ ...(model && { model, window }), ...asked });
   const reply = await fetch(`view.json?${query}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (!reply.ok) throw new Error(`status ${reply.status}`);
   return reply.json();
