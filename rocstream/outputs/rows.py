@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from rocstream.drift.results import Episode, Incident
+from rocstream.drift.results import KINDS, Episode, Incident
 from rocstream.eventtime.times import iso_time
 from rocstream.monitor.periods import PeriodResult, ReferenceResult
 from rocstream.monitor.requirements import Outcome
@@ -166,7 +166,8 @@ def incident_row(incident: Incident) -> TextRow:
     ended = ONGOING
     if incident.ended:
         ended = f"{incident.ended} at {moment_text(incident.end_time, incident.end_event)}"
-    size = change_text(incident.size, 3)
+    # The size of a fault in the feed of labels is no change in a measure. Its sentence gives it.
+    size = change_text(incident.size, 3) if incident.kinds[0] in KINDS else UNDEFINED
     return {
         "began": moment_text(incident.began_time, incident.began_event),
         "alarm": moment_text(incident.alarm_time, incident.alarm_event),

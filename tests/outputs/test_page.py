@@ -382,3 +382,18 @@ def test_the_positive_label_is_doubted_only_if_the_model_has_never_ranked(swappe
     monitor.update_many(y_true ^ (np.arange(10_000) >= swapped_from), y_score)
     [note] = [note for note in view(monitor)["notes"] if "well under 0.5" in note]
     assert ("--pos-label" in note) == (swapped_from == 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "step", "has_size"),
+    [
+        ({}, "Look for a release", True),
+        ({"causes": (Cause("model_version", "v7", 0.9, 0.6),)}, "repair version v7", True),
+        ({"kinds": ("labels_stopped",), "causes": ()}, "the job that writes labels", False),
+        ({"kinds": ("labels_unmatched",), "causes": ()}, "--label-wait", False),
+    ],
+)
+def test_an_incident_says_what_to_do(fields, step, has_size):
+    notice = cards(two_models(incident(**fields)))["lead"]["notices"][0]
+    assert step in notice["step"]
+    assert ("size" in dict(notice["facts"])) == has_size

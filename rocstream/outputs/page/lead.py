@@ -84,9 +84,22 @@ def _incident(incident: Incident, live: bool) -> Spec:
     heading = f"Incident in {printable(incident.model)}"
     return _notice("alarm", heading, rows.incident_sentence(incident)) | {
         "facts": [(name, text) for name, text in facts.items() if text and name != "ended"],
+        "step": _next_step(incident) if live else None,
         "links": links,
         "accept": _acceptance(incident) if live else None,
     }
+
+
+def _next_step(incident: Incident) -> str:
+    if "labels_unmatched" in incident.kinds:
+        return "Check that labels spell ids as predictions do, and come within --label-wait."
+    if "labels_stopped" in incident.kinds:
+        return "Check the job that writes labels. The incident ends when they come again."
+    for cause in incident.causes:
+        if cause.field == VERSION_FIELD:
+            version = segment_name(cause.field, cause.segment)
+            return f"Roll back or repair {version}. The incident ends once it stops serving."
+    return "Look for a release or a change of data at that time. The incident ends on recovery."
 
 
 def _acceptance(incident: Incident) -> Spec | None:

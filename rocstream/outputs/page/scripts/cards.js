@@ -9,7 +9,7 @@ function paragraph(name, text) {
   return text && element("p", { class: name }, ...text.split(/(\d{4}-\d\d-\d\d(?:T[\d:]+Z)?)/).map(part));
 }
 
-function notice({ tone, heading, text, facts = [], links = [], accept, command }) {
+function notice({ tone, heading, text, facts = [], step, links = [], accept, command }) {
   const fact = ([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value));
   const actions = links.map(([name, series]) => element("a", { href: address(series) }, name));
   if (accept) actions.push(element("button", { "data-accept": JSON.stringify(accept) }, "Accept as the new normal"));
@@ -20,6 +20,7 @@ function notice({ tone, heading, text, facts = [], links = [], accept, command }
     paragraph("sentence", text),
     command && element("pre", {}, command.replace("{here}", new URL(".", location))),
     facts.length && element("dl", {}, ...facts.map(fact)),
+    paragraph("step", step),
     actions.length && element("p", { class: "actions" }, ...actions),
   );
 }
