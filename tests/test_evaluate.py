@@ -151,5 +151,8 @@ def test_pandas_intervals_periods_and_sparse_columns_are_read_as_they_show():
     table = evaluate(frame, by_each=["band", "month"]).table()
     assert dict(zip(table["segment"].to_pylist(), table["roc_auc"].to_pylist(), strict=True)) == {
         None: 0.75,
-        "(0, 10]": 1, "(10, 20]": 0, "2024-01": 1, "2024-02": 0,
+        "(0, 10]": 1,
+        "(10, 20]": 0,
+        "2024-01": 1,
+        "2024-02": 0,
     }

@@ -119,7 +119,8 @@ def _state_dir(settings: Settings) -> Path:
 
 def _add_routes(server: Server, publisher: Publisher, page: LivePage, running: Running) -> None:
     def show(request: Request) -> Reply:
-        resource = page.get(request.path, request.query, publisher.watched_report())
+        report = publisher.watched_report()
+        resource = page.get(request.path, request.query, report, publisher.not_ready)
         return Reply(resource.body, resource.content_type, headers=resource.headers)
 
     server.gets |= {

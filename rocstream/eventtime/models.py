@@ -80,6 +80,10 @@ class ModelTime:
             batch = replace(batch, stamp=np.where(stray, typical, _stamps(batch)))
         return batch if len(batch) else None
 
+    def first_events(self) -> Batch | None:
+        """The events set aside, for as long as they are too few for any time to be trusted."""
+        return self._aside if self._stamps.trusted == -math.inf else None
+
     def of_predictions(self, batch: Batch) -> Floats:
         """When each event that has taken its turn was predicted. A stray time gives its stamp."""
         stamps: Floats = _stamps(batch)

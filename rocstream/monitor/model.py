@@ -261,11 +261,23 @@ class Model:
 
     def results(self, chosen: list[Segment]) -> list[SeriesResult]:
         now, alarms = self.now, self._alarms
+        if (first := self.time.first_events()) is not None:
+            self._preview(first)
         return [
             series.result(now, self.time.dated, alarms.status(series.key) if alarms else None)
             for segment in chosen
             for series in self._series[segment]
         ]
+
+    def _preview(self, batch: Batch) -> None:
+        """A young model's events have not had their turn yet, and are shown all the same."""
+        labelled, times = _Uses.of(batch).labelled, self.time.of_predictions(batch)
+        for segment, rows in ((WHOLE, slice(None)), *segments(batch)):
+            chosen = _only(rows, labelled)
+            for series, events in (
+                self._each_series(batch, segment, chosen) if segment in self._series else ()
+            ):
+                series.preview = events, times[chosen]
 
     def note_feed(self, trouble: FeedTrouble) -> None:
         if self._alarms:

@@ -3,11 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
+from rocstream.arrays import Floats
 from rocstream.drift.results import DriftStatus
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.estimate import Estimator
+from rocstream.scores.inputs import Events
 from rocstream.scores.reads import FrozenScores
 from rocstream.snapshot import SeriesKey, SeriesResult, WindowResult
 from rocstream.windows.history import OF_MODEL, OF_PART, History
@@ -29,6 +31,8 @@ class Series:
     ) -> None:
         self.key, self._budget = key, budget
         self.first_time, self.last_time = math.inf, -math.inf
+        self.preview: tuple[Events, Floats] | None = None
+        """Events and times to show as its history until it is next touched."""
         self.last_scored_time = -math.inf
         """Unlike `last_time`, a label that comes after its prediction does not move it."""
         self.history = History(OF_PART if any(key[1:]) else OF_MODEL)
@@ -66,7 +70,7 @@ class Series:
         self.first_time = min(self.first_time, first_time)
         self.last_time = max(self.last_time, last_time)
         self.last_scored_time = max(self.last_scored_time, last_scored_time)
-        self._result = self._state = None
+        self._result = self._state = self.preview = None
 
     def add_bins(self, time: float, stamp: float, bins: Bins, trusted: WindowEnds) -> None:
         """Add labelled events of one second, already counted."""
@@ -84,14 +88,18 @@ class Series:
             for window in self._settings.windows
         }
         if self._result is None or windows != held or self._result.drift is not drift:
+            history, first_time = self.history, self.first_time
+            if self.preview and history.is_young:
+                history, first_time = History(OF_PART), float(self.preview[1].min())
+                history.add(*self.preview)
             self._result = SeriesResult(
                 self.key,
                 windows,
                 min(self.last_scored_time, now.scored),
                 drift,
-                self.history.periods(),
+                history.periods(),
                 self.history.timed or (dated and self.history.is_young),
-                min(self.first_time, self.last_time),
+                min(first_time, self.last_time),
             )
         return self._result
 

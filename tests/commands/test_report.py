@@ -298,7 +298,7 @@ class TestDriftThroughTheJoin:
         delays = np.where(events.label, 3600, 86_400)
         labels = events[["id", "label"]].assign(timestamp=events.timestamp + delays)
         assert episodes(events, labels.sort_values("timestamp")) == []
-        assert self.series["drift_state"] == {"roc_auc": "fine", "score": "fine"}
+        assert [*self.series["drift_state"].values()] == ["fine"] * 4
 
     def test_a_time_window_ends_at_the_newest_pair(self, episodes):
         events = stream(5000, per_second=0.1)

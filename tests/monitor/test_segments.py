@@ -149,3 +149,11 @@ def test_a_fork_amid_another_threads_updates_leaves_a_working_monitor():
     done.set()
     thread.join()
     assert statuses == [0] * 20
+
+
+def test_a_young_model_has_its_history_at_once():
+    events, monitor = stream(100, per_second=1), Monitor()
+    monitor.update_many(events.label, events.score, time=events.timestamp)
+    series = monitor.snapshot().find()
+    assert (series.timed, series.first_event_time) == (True, NOON)
+    assert sum(period.bins.events for period in series.timeline) == 100
