@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/rocstream demo
 
+# Many tests wait for a service, so three at a time pay even on two cores.
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # The main jobs, on the lowest versions that pyproject.toml allows.
 test-lowest:

@@ -53,7 +53,7 @@ def test_examples_run(script, prints, tmp_path):
 def test_every_command_line_is_accepted(page, tmp_path):
     text = "".join(blocks(page, "(?:sh|console)")).replace("\\\n", " ")
     for line in re.findall(
-        r"(?:^|[ /])rocstream ((?:demo|report|serve|reduce)\b[^|&>\n]*)", text, re.M
+        r"(?:^|[ /])rocstream ((?:demo|report|serve|reduce)\b(?:'[^']*'|[^|&>\n])*)", text, re.M
     ):
         arguments = shlex.split(line, comments=True)
         assert "--config" in arguments or parse(arguments, {})[0] == arguments[0]
