@@ -16,6 +16,7 @@ from rocstream.drift.usual import DAY_S, HOUR_S, WEEK_S, Usual, unfamiliar
 
 # The fewest effective observations that a window is judged on.
 _MIN_SIZE = 3.5
+_TIED_SIZE = 50
 # These four are in standard errors. A change must clear the smallest effect by the first. A
 # recovery must improve on its episode by the second. A backing measure counts if the main one has
 # moved by the third. A sudden change counts if it is also unusual by the fourth.
@@ -196,6 +197,10 @@ class Judge:
         wander = usual.wander(measures, ends - starts) + usual.wander(measures, starts) / 2
         wander *= _doubt(self._terms.blocks, when_s - self._terms.born_s)
         wander = self._believed(wander, measures, ends - starts)
+        if rule.auc == rule.measures[0]:
+            # An AUC of one half with no variance means that all scores tie, which is no wander.
+            tied = (noise.variance(window) < 1e-12) & (np.abs(noise.mean(window) - 0.5) < 1e-6)
+            wander *= ~(tied & (measures == rule.auc) & (noise.size(window) >= _TIED_SIZE))
         allowed = self._cycle_allowed[measures] * unfamiliar(self._terms.born_s, when_s)
         # A given reference lies mid-swing. A learned one lies near the hour that it was made in.
         given = self.given[WEIGHT, measures] > 0

@@ -81,6 +81,9 @@ def _where(
         for key in stretch.new_versions(alarmed[0])
         if key in parts and -sign * parts[key].z_sampling > CLEAR
     ]
+    if found and found[0].field != VERSION_FIELD:
+        # A version that merely has its share of a broken segment is not to blame.
+        new = [key for key in new if sign * parts[key].fall > sign * parts[found[0]].fall / 2]
     if new and not any(key.field == VERSION_FIELD for key in found):
         return [min(new, key=lambda key: sign * parts[key].z_sampling), *found]
     if found or any(key.segment is None for key in alarmed):

@@ -142,7 +142,12 @@ class Incidents:
         symptom.case = case.number
         if key not in (alarmed := case.alarmed.setdefault(rule, [])):
             alarmed.append(key)
-        if new or len(alarmed) <= 2 or key.segment is None:
+        if (
+            new
+            or len(alarmed) <= 2
+            or key.segment is None
+            or (case.watched and not case.incident.causes)
+        ):
             self._describe(case, place, finding)
         if new and triage.has_stopped(self._feeds, case, place):
             # Late labels have shown that a version was bad. That is on record, and pages nobody.
@@ -175,7 +180,7 @@ class Incidents:
                     self._close(case, finding.place, "recovered", finding.since)
 
     def _next_check(self, case: Case) -> float | None:
-        if not case.incident.causes or whole_of(case.holders[0]) not in self._feeds:
+        if not case.watched or whole_of(case.holders[0]) not in self._feeds:
             return None
         return self._place_of(whole_of(case.holders[0]), "score", case.checked_block + 1)
 
@@ -184,8 +189,8 @@ class Incidents:
         track = self._feeds[whole_of(case.holders[0])].scores
         assert isinstance(track, Track)
         history, block = track.watch.history, case.checked_block + 1
-        is_version = case.holders[0].field == VERSION_FIELD
-        holders = [key for key in case.holders[: 1 if is_version else None] if key in self._feeds]
+        is_version = case.watched[0].field == VERSION_FIELD
+        holders = [key for key in case.watched if key in self._feeds]
         last = max((self._feeds[key].activity.last_by(place) for key in holders), default=-math.inf)
         case.checked_block = block
         case.missed += history.fact(EVENTS, block) - history.fact(EVENTS, block - 1)
@@ -275,10 +280,6 @@ class Incidents:
             case.holders = [whole_of(alarmed[0])]
             incident = replace(incident, size=finding.size, summary=finding.change.describe())
         elif found is not None:
-            if found.keys[0] not in case.holders[:1]:
-                whole = self._feeds.get(whole_of(found.keys[0]))
-                if whole and isinstance(whole.scores, Track):
-                    case.checked_block, case.missed = whole.scores.watch.history.last_by(place), 0.0
             case.holders, case.share = found.keys, found.share
             if incident.began_time is not None and found.keys[0] in stretch.new_versions(
                 alarmed[0]
@@ -291,6 +292,10 @@ class Incidents:
             size = round(-found.reading.fall, 9)
             incident = replace(incident, causes=found.causes, size=size, summary=summary)
         case.incident = incident
+        whole = self._feeds.get(whole_of(alarmed[0]))
+        before, case.watched = case.watched, triage.watched(case)
+        if whole and isinstance(whole.scores, Track) and case.watched[:1] != before[:1]:
+            case.checked_block, case.missed = whole.scores.watch.history.last_by(place), 0.0
 
     def _close(self, case: Case, place: float, ended: Ending, until: float) -> None:
         case.until = until
@@ -317,6 +322,7 @@ class Incidents:
             alarmed = {rule: [SeriesKey(*key) for key in keys] for rule, keys in alarmed.items()}
             holders = [SeriesKey(*key) for key in holders]
             self._cases.append(Case(number, incident, since, opened, alarmed, holders, *rest))
+            self._cases[-1].watched = [SeriesKey(*key) for key in self._cases[-1].watched]
         for key, rule, *rest in symptoms:
             self._symptoms[SeriesKey(*key), rule] = Symptom(SeriesKey(*key), rule, *rest)
 

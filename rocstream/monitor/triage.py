@@ -63,6 +63,7 @@ class Case:
     missed: float = 0.0
     decided: float = math.inf
     """Where the window that opened it ended, on the clock of `since`."""
+    watched: list[SeriesKey] = field(default_factory=list)
 
 
 def is_harmful(symptom: Symptom, stretch: Stretch, finding: Finding | None) -> bool:
@@ -146,3 +147,15 @@ def has_stopped(feeds: Feeds, case: Case, place: float) -> bool:
     marks = history.lasting(history.last_by(place))
     events = history.fact(EVENTS, marks[history.fact(PLACE, marks) > last])
     return bool(len(events) and (events[-1] - events[0]) * case.share >= MISSED_EVENTS)
+
+
+def watched(case: Case) -> list[SeriesKey]:
+    """The series whose silence retires an incident.
+
+    Those are its causes. If it has none and only versions have alarmed, they are those versions,
+    since one that has gone can never recover.
+    """
+    if case.incident.causes:
+        return case.holders[:1] if case.holders[0].field == VERSION_FIELD else case.holders
+    alarmed = next(case.alarmed[name] for name in PRECEDENCE if name in case.alarmed)
+    return alarmed if all(key.field == VERSION_FIELD for key in alarmed) else []

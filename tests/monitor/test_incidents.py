@@ -209,6 +209,30 @@ def test_a_version_that_was_rolled_back_before_its_labels_came_pages_nobody():
     assert incident.began_time == math.floor(traffic.time[new][0])
 
 
+def test_a_fault_that_only_a_version_showed_is_retired_with_that_version():
+    traffic, _ = with_versions(last=18)
+    alarms, version = new_alarms(), SeriesKey("m", "1", None, VERSION_FIELD)
+    broken = traffic.during(17.5, 18)
+    more = {"labelled": True, "scored": True, "predicted": None, "serials": None}
+    alarms.add(WHOLE, Events(traffic.y_true, traffic.y_score.copy()), traffic.time, **more)
+    traffic.mix_up(broken)
+    rows = traffic.during(0, 18)
+    alarms.add(
+        version, Events(traffic.y_true, traffic.y_score).take(rows), traffic.time[rows], **more
+    )
+    alarms.advance(math.inf, 0.0, frozenset())
+    assert [(it.causes, it.ended) for it in alarms.incidents()] == [((), "retired")]
+
+
+def test_a_constant_score_is_not_taken_for_wander():
+    traffic = Traffic(days=30, daily=4000, swing=0.0, wander=0.0)
+    country = traffic.by("country", 5)
+    for day, share in enumerate(traffic.rng.uniform(0.3, 0.85, 30)):
+        traffic.mix_up(traffic.during(day, day + 1), share)
+    traffic.y_score[traffic.during(26) & (country == 2)] = 0.2
+    assert blamed(traffic.run().incidents()[-1]) == [("country", "2")]
+
+
 def test_a_model_that_stops_retires_its_incident():
     traffic = Traffic()
     traffic.mix_up(traffic.during(19))
