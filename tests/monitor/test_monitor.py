@@ -290,7 +290,7 @@ def test_unlabelled_scores_give_an_estimate_and_score_drift_but_no_measurement()
 
 def test_drift_is_logged_once_and_ends_when_the_reference_is_reset(caplog):
     events, monitor = stream(60_000, degraded=(0.3, 1)).assign(region=None), Monitor()
-    with caplog.at_level(logging.INFO):
+    with caplog.at_level(logging.INFO, "rocstream.drift"):
         found = scrape(feed(monitor, events[:40_000], model="fraud"))
     assert found.value("drift", kind="roc_auc") == 1
     assert found.value("drift_reference", kind="roc_auc") == pytest.approx(0.85, abs=0.03)
