@@ -12,14 +12,14 @@ from typing import Any, Self
 import numpy as np
 
 from rocstream.arrays import Bools, Floats
-from rocstream.eventtime.agreement import (
+from rocstream.eventtime.consensus import (
     AGREEING_BLOCKS,
     APART_S,
     BLOCK_EVENTS,
     EVENTS_TO_A_STRAY,
     LATENESS_S,
     REACH,
-    Agreement,
+    Consensus,
 )
 
 # Until blocks can agree, a sequence ends at its newest time, unless that alone is this far ahead.
@@ -57,7 +57,7 @@ class Clock:
         self._before_doubt: float | None = None
         self._events = 0
         self._block: list[float] = []
-        self._agreement = Agreement(trusted)
+        self._consensus = Consensus(trusted)
         # The times past `trusted` in ascending order, and the latest unbroken run of suspects.
         self._ahead = self._run = _NO_TIMES
         # The end of the last burst that was over, and how many events had come by then.
@@ -68,7 +68,7 @@ class Clock:
     @property
     def first_times(self) -> list[float]:
         """The earliest that one of the first events can plausibly be, and a typical such time."""
-        return self._agreement.first_times
+        return self._consensus.first_times
 
     @property
     def passed(self) -> float:
@@ -90,7 +90,7 @@ class Clock:
 
     def _likely(self, start: float = -math.inf) -> float:
         """Where time stands if a run of suspects too long to be strays is a real jump."""
-        run, step = self._run, max(self._agreement.reach / REACH, LATENESS_S)
+        run, step = self._run, max(self._consensus.reach / REACH, LATENESS_S)
         start = self._ahead.max(where=self._ahead <= self._explained, initial=start)
         if len(run) > self._events // EVENTS_TO_A_STRAY:
             young = self._events < EVENTS_TO_A_STRAY
@@ -128,7 +128,7 @@ class Clock:
         if not len(times):
             return times
         if self._before_doubt is not None:
-            if times[0] < self.trusted - max(self._agreement.reach, APART_S):
+            if times[0] < self.trusted - max(self._consensus.reach, APART_S):
                 self._go_back(self._before_doubt)
             self._before_doubt = None
         if self._continued_by(times):
@@ -138,8 +138,8 @@ class Clock:
         )
         parts = []
         for part in np.split(times, reviews):
-            if self._events % _REVIEW_EVENTS == 0 and self._agreement.take_back_jump():
-                self._go_back(self._agreement.time)
+            if self._events % _REVIEW_EVENTS == 0 and self._consensus.take_back_jump():
+                self._go_back(self._consensus.time)
             parts.append(self._follow(part, self._continued_by(part)))
         return np.concatenate(parts)
 
@@ -156,8 +156,8 @@ class Clock:
     def _follow(self, times: Floats, in_order: bool) -> Floats:
         start, before = len(self._block), self.trusted
         first_limit, first_reach = (
-            self._agreement.time + self._agreement.reach,
-            self._agreement.reach,
+            self._consensus.time + self._consensus.reach,
+            self._consensus.reach,
         )
         blocks, agreed, reaches = self._take_blocks(times, in_order)
         self._events += len(times)
@@ -195,7 +195,7 @@ class Clock:
         blocks = blocks if in_order else np.sort(blocks, axis=1)
         self._block = joined[whole:].tolist()
         lower, upper = blocks[:, BLOCK_EVENTS // 4], blocks[:, 3 * BLOCK_EVENTS // 4]
-        return blocks, *self._agreement.take(lower, upper)
+        return blocks, *self._consensus.take(lower, upper)
 
     def _keep_suspects(self, times: Floats, suspect: Bools, limit: Floats) -> None:
         """A suspect was a stray if the next trusted event finds it still out of reach."""
@@ -236,8 +236,8 @@ class Clock:
         if quiet_s == math.inf:
             self._count("ahead", self._run > self.trusted)
             self._run = _NO_TIMES
-        dense = self._agreement.spreads and self._agreement.spreads[-1] < APART_S / 4
-        in_burst = dense and self.trusted <= self._agreement.burst_limit
+        dense = self._consensus.spreads and self._consensus.spreads[-1] < APART_S / 4
+        in_burst = dense and self.trusted <= self._consensus.burst_limit
         if quiet_s >= _BURST_OVER_S and in_burst and self._events > self._closed_events:
             self._closed = math.floor(max(self.trusted, self._closed)) + 1.0
             self._closed_events = self._events
@@ -248,7 +248,7 @@ class Clock:
             "trusted": self.trusted,
             "misdated": dict(self.misdated),
             "block": np.array(self._block),
-            "agreement": [*asdict(self._agreement).values()],
+            "consensus": [*asdict(self._consensus).values()],
         }
 
     @classmethod
@@ -257,7 +257,7 @@ class Clock:
         clock = cls(state["trusted"])
         clock.misdated.update(state.get("misdated", {}))
         clock._block = state.get("block", _NO_TIMES).tolist()
-        clock._agreement = Agreement(*state.get("agreement", [clock.trusted]))
+        clock._consensus = Consensus(*state.get("consensus", [clock.trusted]))
         for name in state.keys() & _SAVED:
             setattr(clock, f"_{name}", state[name])
         return clock

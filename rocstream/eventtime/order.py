@@ -3,8 +3,8 @@
 import numpy as np
 
 from rocstream.arrays import Floats
-from rocstream.eventtime.agreement import EVENTS_TO_A_STRAY
 from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.consensus import EVENTS_TO_A_STRAY
 
 _KEPT = 50_000
 _PACE_EVENTS = 500

@@ -29,7 +29,7 @@ _AGES_S = 10 * 365 * 86_400.0
 
 
 @dataclass
-class Agreement:
+class Consensus:
     """Its fields are plain data."""
 
     time: float = -math.inf
