@@ -1,16 +1,21 @@
-"""How many bins each series' panes may have, so that all the windows fit in memory."""
+"""How many bins each series' panes may have, and how many series, so that all fit in memory."""
 
 from collections.abc import Iterable
 
 from rocstream.logs import log
 from rocstream.monitor.series import Series
-from rocstream.monitor.settings import PANE_BINS, MonitorSettings
+from rocstream.monitor.settings import MAX_SERIES, PANE_BINS, MonitorSettings
 from rocstream.scores.bins import Budget
 from rocstream.scores.histogram import DEFAULT_MAX_BINS
 from rocstream.snapshot import SeriesKey
 
-# With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins.
-_WINDOW_BYTES = 350 * 10**6
+# With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins or --max-series.
+_SERIES_BYTES = 620 * 10**6
+# Reading a window takes about as much again for a while, so windows get only this part.
+_WINDOWS_SHARE = 0.56
+# Besides its windows, a series has drift state and a history, which are full after some thousands
+# of events.
+_LEARNED_BYTES, _LEARNED_BYTES_AN_EVENT = 360_000, 40
 _GATHERED_EVENTS = 3_000_000
 _FEWEST_BINS = 128
 _EVENTS_BETWEEN_CHECKS = 2000
@@ -23,7 +28,9 @@ class Budgets:
         self.halvings = [0, 0]
         """How often the budget has been halved for whole models, and for segments."""
         self._settings = settings
-        self._limit_bytes = _WINDOW_BYTES * max(settings.max_bins / PANE_BINS, 1)
+        self._limit_bytes = _SERIES_BYTES * max(
+            settings.max_bins / PANE_BINS, settings.max_series / MAX_SERIES, 1
+        )
         self._budgets: dict[int, Budget] = {}
         self._checked_events = 0
         self.history_room = 0
@@ -40,20 +47,29 @@ class Budgets:
         # Segments can number thousands, so they never get more than a histogram's default.
         return (min(most, DEFAULT_MAX_BINS) if of_segment else most) >> self.halvings[of_segment]
 
-    def fit(self, events: int, series: Iterable[Series]) -> None:
-        """`events` counts all so far. Measuring is left out until enough more have come."""
+    def fit(self, events: int, series: Iterable[Series], place_events: Iterable[int]) -> bool:
+        """Shrink panes if need be. False if that is not enough, and there must be fewer series.
+
+        `events` counts all so far, and `place_events` those of each model and segment. Measuring is
+        left out until enough more have come.
+        """
         if events - self._checked_events < _EVENTS_BETWEEN_CHECKS:
-            return
+            return True
         self._checked_events = events
         shares: tuple[list[Series], list[Series]] = [], []
         for one in series:
             shares[one.key.segment is not None].append(one)
         self.history_room = _GATHERED_EVENTS // max(sum(map(len, shares)), 1)
         sizes = [sum(one.size_bytes for one in share) for share in shares]
+        learned = sum(
+            min(count * _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES) for count in place_events
+        )
+        fits = sum(sizes) + learned * max(len(self._settings.classes), 1) <= self._limit_bytes
+        if fits and sum(sizes) <= _WINDOWS_SHARE * self._limit_bytes:
+            return True
         of_segment = sizes[1] > sizes[0]
-        fewest = max(_FEWEST_BINS, 2 * len(self._settings.thresholds))
-        if sum(sizes) <= self._limit_bytes or self._bins(of_segment) // 2 < fewest:
-            return
+        if self._bins(of_segment) // 2 < max(_FEWEST_BINS, 2 * len(self._settings.thresholds)):
+            return fits
         self.halvings[of_segment] += 1
         for one in shares[of_segment]:
             one.shrink(self.of(one.key))
@@ -63,3 +79,4 @@ class Budgets:
             "segments" if of_segment else "models",
             self._bins(of_segment),
         )
+        return True

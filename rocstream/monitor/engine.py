@@ -27,7 +27,7 @@ from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapsh
 # Each series costs a fixed time for each pass, so the more series there are, the more events wait.
 _WAITING_EVENTS = 200_000
 _WAITING_PER_SERIES = 2000
-_MAX_WAITING_SCORES = 4_000_000
+_MAX_WAITING_SCORES = 2_000_000
 _MAX_WAITING_BATCHES = 2000
 
 
@@ -120,9 +120,10 @@ class Engine:
             silent_s = max(trusted - model.served_at, 0.0) if trusted > -math.inf else 0.0
             model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
             model.free_idle_windows(everywhere=trusted - model.heard_at > self._settings.expiry_s)
-        self._budgets.fit(
-            self._added, (it for model in self._models.values() for it in model.series())
-        )
+        series = (it for model in self._models.values() for it in model.series())
+        if not self._budgets.fit(self._added, series, self._room.events.values()):
+            for name, segment in self._room.tighten():
+                self._models[name].close(segment)
 
     def _route(self) -> None:
         """Give each model its waiting events."""

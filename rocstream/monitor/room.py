@@ -58,6 +58,17 @@ class Room:
         self.events[place] = events + self._waiting.pop(place, 0)
         return True, loser
 
+    def tighten(self) -> list[Place]:
+        """Memory is short, so a twentieth of the places go for good. Returns those who lost one."""
+        self.rank_anew()
+        weakest = [place for _, place in self._ranked()[::-1] if place.segment != WHOLE]
+        if losers := weakest[: 1 + len(self.events) // 20]:
+            for loser in losers:
+                self._evict(loser)
+            self._places = len(self.events)
+            log.warning("memory is short, so the %d smallest segments are dropped", len(losers))
+        return losers
+
     def rank_anew(self) -> None:
         """Ranking takes a pass over every place, so it is done once for each round of events."""
         self._weakest = None

@@ -99,7 +99,7 @@ def test_weekly_versions_never_fill_the_cap():
 
 
 def test_panes_get_coarser_when_memory_is_short(monkeypatch, caplog):
-    monkeypatch.setattr("rocstream.monitor.budgets._WINDOW_BYTES", 3 * 10**6)
+    monkeypatch.setattr("rocstream.monitor.budgets._SERIES_BYTES", 6_200_000)
     events, monitor = stream(400_000, per_second=200), Monitor(["1h"], drift=False)
     for rows in np.array_split(events.id, 10):
         part = events.loc[rows]
@@ -157,3 +157,17 @@ def test_a_young_model_has_its_history_at_once():
     series = monitor.snapshot().find()
     assert (series.timed, series.first_event_time) == (True, NOON)
     assert sum(period.bins.events for period in series.timeline) == 100
+
+
+def test_the_smallest_segments_go_when_even_coarse_panes_do_not_fit(monkeypatch):
+    monkeypatch.setattr("rocstream.monitor.budgets._SERIES_BYTES", 3 * 10**6)
+    events, monitor = stream(300_000), Monitor(["all"], drift=False)
+    events["shop"] = np.minimum(events.id % 40, 19)
+    for rows in np.array_split(events.id, 40):
+        part = events.loc[rows]
+        monitor.update_many(part.label, part.score, segment=part.shop)
+        snapshot = monitor.snapshot()
+    assert 2 < len(snapshot.series) < 12
+    assert snapshot.find(segment="19").windows["all"].events == (events.shop == 19).sum()
+    held = sum(series.windows["all"].events for series in snapshot.series[1:])
+    assert held + snapshot.overflow["segment"] == len(events)
