@@ -30,6 +30,7 @@ _RIPEN_S = 1.0
 _RETRY_S = 60.0
 _QUICK_CHECK_BYTES = 16 << 20
 _TELLING_EVENTS = 16
+_ROTATION_PAUSES_S = 0.05, 0.5
 _MAX_GONE = 100_000
 
 
@@ -60,7 +61,18 @@ class Ledger:
         self._looked = False
 
     def look(self) -> dict[str, str]:
-        """Find the parts, and check that what was counted has not changed. Returns renamings."""
+        """Find the parts, and check that what was counted has not changed. Returns renamings.
+
+        Amid a rotation, a listing can be older than the files that it names. So a change is
+        refused only if it is still there after a pause.
+        """
+        for pause_s in _ROTATION_PAUSES_S:
+            with suppress(StateError):
+                return self._look()
+            time.sleep(pause_s)
+        return self._look()
+
+    def _look(self) -> dict[str, str]:
         if self.one_file:
             found = [*local_parts(dict.fromkeys([*self.marks, *self._paths]))]
         else:

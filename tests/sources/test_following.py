@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import threading
 import time
 from contextlib import closing
 from itertools import pairwise
@@ -31,6 +32,19 @@ def impatient(monkeypatch, tmp_path):
     monkeypatch.setattr(ledger, "_RIPEN_S", 0)
     monkeypatch.setattr(ledger, "SHORT_STILL_S", 0)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def between_looks(monkeypatch):
+    """A lock. These tests leave a new part no time to ripen, so a copy must not be seen early."""
+    lock, look = threading.Lock(), ledger.Ledger.look
+
+    def locked(self):
+        with lock:
+            return look(self)
+
+    monkeypatch.setattr(ledger.Ledger, "look", locked)
+    return lock
 
 
 def rows(numbers, form="csv", note="plain"):
@@ -148,24 +162,46 @@ def test_a_change_to_counted_rows_is_refused(change, running):
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("way", ["rename", "copy", "compress"])
 @pytest.mark.parametrize("path", ["logs/a.log", "logs", "logs/a.log*"])
-def test_a_rotated_log_is_read_to_its_end_and_not_again(path, way, restart):
+def test_a_rotated_log_is_read_to_its_end_and_not_again(path, way, restart, between_looks):
     write("logs/a.log", rows(range(10), "json"))
     with closing(Follower(path)) as follower:
         for start in 10, 20, 30:
             follower.catch_up()
             old = open("logs/a.log").read()  # noqa: SIM115
             suffix, late = (".gz", 0) if way == "compress" else ("", 5)
-            if start > 10:
-                os.replace(f"logs/a.log.1{suffix}", f"logs/a.log.2{suffix}")
-            if way == "rename":
-                os.rename("logs/a.log", "logs/a.log.1")
-            else:
-                write(f"logs/a.log.1{suffix}", gzip.compress(old.encode()) if suffix else old)
-            write(f"logs/a.log.1{suffix}", rows(range(start, start + late), "json"), "a")
-            write("logs/a.log", rows(range(start + late, start + 10), "json"))
+            with between_looks:
+                if start > 10:
+                    os.replace(f"logs/a.log.1{suffix}", f"logs/a.log.2{suffix}")
+                if way == "rename":
+                    os.rename("logs/a.log", "logs/a.log.1")
+                else:
+                    write(f"logs/a.log.1{suffix}", gzip.compress(old.encode()) if suffix else old)
+                write(f"logs/a.log.1{suffix}", rows(range(start, start + late), "json"), "a")
+                write("logs/a.log", rows(range(start + late, start + 10), "json"))
             if restart:
                 follower.restart()
         assert follower.catch_up() == [*range(40)]
+
+
+def test_a_rotation_just_after_the_listing_is_no_change_of_counted_rows(monkeypatch):
+    write("logs/a.log", rows(range(10), "json"))
+    find_parts, due = ledger.find_parts, threading.Event()
+
+    def list_and_rotate(*paths, **options):
+        if not due.is_set():
+            return find_parts(*paths, **options)
+        due.clear()
+        write("logs/a.log", rows([10], "json"), "a")
+        found = find_parts(*paths, **options)
+        os.rename("logs/a.log", "logs/a.log.1")
+        write("logs/a.log", rows(range(11, 30), "json"))
+        return found
+
+    monkeypatch.setattr(ledger, "find_parts", list_and_rotate)
+    with closing(Follower("logs")) as follower:
+        follower.catch_up()
+        due.set()
+        assert follower.catch_up() == [*range(30)]
 
 
 def table(numbers):
