@@ -17,6 +17,8 @@ _WINDOWS_SHARE = 0.56
 # of events.
 _LEARNED_BYTES, _LEARNED_BYTES_AN_EVENT = 360_000, 40
 _GATHERED_EVENTS = 3_000_000
+# Every event fills the panes of every class, so this many would outgrow the limit between checks.
+_MANY_CLASSES = 500
 _FEWEST_BINS = 128
 _EVENTS_BETWEEN_CHECKS = 2000
 
@@ -25,7 +27,8 @@ class Budgets:
     """Every series has the full budget until memory is short. Then the largest share is halved."""
 
     def __init__(self, settings: MonitorSettings) -> None:
-        self.halvings = [0, 0]
+        crowded = len(settings.classes) > _MANY_CLASSES and settings.max_bins == PANE_BINS
+        self.halvings = [2 * crowded] * 2
         """How often the budget has been halved for whole models, and for segments."""
         self._settings = settings
         self._limit_bytes = _SERIES_BYTES * max(
