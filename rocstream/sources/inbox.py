@@ -62,7 +62,8 @@ class Inbox(Source):
         self._path = directory / "inbox.db" if directory else None
         self._db = open_database(self._path, _SCHEMA)
         self._max_events = max_events
-        self._queue: queue.SimpleQueue[Post] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose timed wait can become endless if a signal comes as it expires.
+        self._queue: queue.Queue[Post] = queue.Queue()
         self._heard_at = dict.fromkeys(ROUTES, -math.inf)
         self._written = self._taken = self._saving = 0
         self._waiting_events = 0
