@@ -2,7 +2,6 @@
 
 import json
 import zlib
-from base64 import b64decode, b64encode
 from collections import defaultdict
 from typing import Any
 
@@ -10,7 +9,6 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from rocstream.errors import UserError
 from rocstream.eventtime.streams import Stream
-from rocstream.packing import pack, unpack
 from rocstream.sources.kafka.clients import Clients
 from rocstream.sources.kafka.partition import Partition
 from rocstream.sources.kafka.reader import PartitionReader
@@ -18,6 +16,7 @@ from rocstream.sources.kafka.settings import KafkaSettings
 from rocstream.sources.kafka.survey import was_remade
 from rocstream.sources.kafka.topics import SERVER_MARK
 from rocstream.workers.agreement import Agreement, disagreements
+from rocstream.workers.commits import metadata_of, saved_in
 
 _DEFAULTS = {
     # A dead worker's partitions wait this long, and the server's drift tests with them.
@@ -26,16 +25,10 @@ _DEFAULTS = {
     "topic.metadata.refresh.interval.ms": 5000,
 }
 _ASK_S = 2.0
-# What a broker keeps beside a committed offset, by default.
-_METADATA_CHARS = 4096
 
 
 class Share(PartitionReader):
-    """All that a worker knows of a partition comes from the metadata of the group's commit.
-
-    That is a JSON list: the topic's id, a `packing` record of the clocks, the leader epoch and the
-    negative label, and a digest of each option that the workers must agree on.
-    """
+    """All that a worker knows of a partition comes from the metadata of the group's commit."""
 
     def __init__(self, settings: KafkaSettings, agreement: Agreement, clients: Clients) -> None:
         self._group = settings.group or f"rocstream-reduce-{settings.summary_topic}"
@@ -115,21 +108,17 @@ class Share(PartitionReader):
             return Partition(place.topic, place.partition)
         if not isinstance(record, str):  # Release 0.1.0 had two times here.
             return Partition(place.topic, place.partition, place.offset)
-        saved = unpack("commit", zlib.decompress(b64decode(record)), dict)
+        saved = saved_in(record)
         partition = Partition(place.topic, place.partition, place.offset, epoch=saved["epoch"])
         self._negative.label = self._negative.label or saved["negative"]
-        if "stream" in saved:
-            self.streams[partition] = Stream.from_state(saved["stream"])
+        self.streams[partition] = Stream.from_state(saved["stream"])
         return partition
 
     def commit_of(self, partition: Partition) -> TopicPartition:
-        """If the clocks of its models do not fit, the partition's next owner begins them anew."""
-
-        def metadata(saved: dict[str, Any]) -> str:
-            record = b64encode(zlib.compress(pack("commit", saved), 1)).decode()
-            return json.dumps([self.topic_ids[partition.topic], record, self._digests])
-
-        least = {"epoch": partition.epoch, "negative": self._negative.label}
-        text = metadata(least | {"stream": self.streams[partition].state()})
-        text = text if len(text) <= _METADATA_CHARS else metadata(least)
+        saved = {
+            "epoch": partition.epoch,
+            "negative": self._negative.label,
+            "stream": self.streams[partition].state(),
+        }
+        text = metadata_of(self.topic_ids[partition.topic], saved, self._digests)
         return TopicPartition(partition.topic, partition.number, partition.done, text)
