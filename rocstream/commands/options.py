@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from enum import Flag, auto
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rocstream.batch import NO_NAME, VERSION_FIELD
 from rocstream.commands import values
@@ -13,10 +13,12 @@ from rocstream.decode.fields import AssumedNegative
 from rocstream.drift.settings import METHODS, DriftSettings
 from rocstream.errors import UserError
 from rocstream.eventtime.times import MAX_FUTURE_S, duration_s
-from rocstream.monitor.routing import Layout
 from rocstream.monitor.settings import DEFAULT_WINDOWS, MAX_SERIES, PANE_BINS, MonitorSettings
 from rocstream.scores.thresholds import Goal
 from rocstream.windows.window_set import Window
+
+if TYPE_CHECKING:
+    from rocstream.monitor.routing import Layout
 
 DEFAULT_LABEL_WAIT = "7d"
 
@@ -347,7 +349,9 @@ class Settings:
         value = getattr(self, name)
         return [*value] if isinstance(value, tuple) else value
 
-    def layout(self) -> Layout:
+    def layout(self) -> "Layout":
+        from rocstream.monitor.routing import Layout  # so that --help loads no results
+
         name = self.score[0] if len(self.score) == 1 else "score"
         several = len(self.score) > 1 and not self.classes
         return Layout(self.score if several else (NO_NAME,), self.classes, name)

@@ -1,5 +1,9 @@
+import subprocess
+import sys
+
 import pytest
 
+import rocstream
 from rocstream import Goal
 from rocstream.cli import main, parse
 
@@ -74,3 +78,16 @@ def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     assert f"usage: rocstream {command}" in capsys.readouterr().out
+
+
+def test_help_loads_neither_the_engine_nor_drift():
+    command = [sys.executable, "-X", "importtime", "-m", "rocstream", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split()[-1] for line in done.stderr.splitlines()}
+    unwanted = {f"rocstream.{name}" for name in ("monitor.engine", "drift.feed", "snapshot")}
+    assert "rocstream.cli" in loaded and not unwanted & loaded
+
+
+def test_every_public_name_is_listed_and_can_be_imported():
+    assert set(rocstream.__all__) <= set(dir(rocstream))
+    assert [getattr(rocstream, name).__name__ for name in rocstream.__all__] == rocstream.__all__
