@@ -1,6 +1,7 @@
-"""Large POSTs: ``python -m benchmarks.posts``. The service must stay under 300 MB."""
+"""POSTs: ``python -m benchmarks.posts``. With large ones the service must stay under 300 MB."""
 
 import gzip
+import http.client
 import re
 import tempfile
 import time
@@ -43,7 +44,21 @@ def measure(count, body, headers):
         return dict(Counter(reply.result()[0] for reply in asked)), seconds, peak_mb
 
 
+def one_event_posts_a_second(count=5000):
+    """From one client that keeps its connection. Each is on disk before its reply."""
+    with tempfile.TemporaryDirectory() as home, Service(Path(home), "serve") as service:
+        client = http.client.HTTPConnection("127.0.0.1", service.wait_for().port)
+        start = time.perf_counter()
+        for row in range(count):
+            client.request("POST", "/events", b'{"label":%d,"score":%f}' % (row % 2, row / count))
+            client.getresponse().read()
+        seconds = time.perf_counter() - start
+        service.metrics_after(count)
+        return count / seconds
+
+
 if __name__ == "__main__":
+    print(f"{one_event_posts_a_second():,.0f} posts of one event a second\n")
     print("| Bodies of 15 MB | Statuses | Seconds | Peak MB |\n| --- | --- | --- | --- |")
     for name, case in bodies().items():
         print("| {} | {} | {:.1f} | {:.0f} |".format(name, *measure(*case)), flush=True)

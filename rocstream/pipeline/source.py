@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rocstream.batch import Decoded, Names
 from rocstream.eventtime.streams import Arrival, Standing
 from rocstream.metrics import Sample
@@ -24,6 +26,16 @@ class Delivery(NamedTuple):
     rejected: Mapping[str, int] = {}
     misdated: Mapping[str, int] = {}
     """What a worker has counted, by reason."""
+
+    def split(self, count: int) -> tuple["Delivery", "Delivery"]:
+        """The first `count` events of one stream, good and bad, and the rest."""
+        first, rest = self.decoded.split(count)
+        early = late = self.arrival
+        if isinstance(self.arrival, np.ndarray):
+            early, late = np.split(self.arrival, [len(first.batch)])
+        return self._replace(decoded=first, arrival=early), self._replace(
+            decoded=rest, arrival=late
+        )
 
 
 class Source(ABC):

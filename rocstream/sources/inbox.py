@@ -1,13 +1,15 @@
 """Posted events. Each is on disk before its request is answered, until a checkpoint covers it."""
 
 import math
-import queue
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rocstream.batch import Decoded, Rejection, batch_from_state, batch_state
 from rocstream.decode.fields import AssumedNegative
@@ -22,6 +24,9 @@ ROUTES = ("/events", "/predictions", "/labels")
 
 PATIENCE_S = 5.0
 """How long a post waits for room in the queue. Some senders never try again."""
+
+# Each delivery has a fixed cost, so posts are gathered until a read times out or this many wait.
+_GATHERED_EVENTS = 1000
 
 _SCHEMA = "CREATE TABLE posts (number INTEGER PRIMARY KEY, record BLOB NOT NULL);"
 
@@ -62,8 +67,7 @@ class Inbox(Source):
         self._path = directory / "inbox.db" if directory else None
         self._db = open_database(self._path, _SCHEMA)
         self._max_events = max_events
-        # Not a SimpleQueue, whose timed wait can become endless if a signal comes as it expires.
-        self._queue: queue.Queue[Post] = queue.Queue()
+        self._queue: list[Post] = []
         self._heard_at = dict.fromkeys(ROUTES, -math.inf)
         self._written = self._taken = self._saving = 0
         self._waiting_events = 0
@@ -86,7 +90,7 @@ class Inbox(Source):
                 self._negative.label = self._negative.label or post.negative
                 self._written += 1
                 self._waiting_events += post.decoded.read
-                self._queue.put(post)
+                self._queue.append(post)
         return self._written - self._taken
 
     def put(self, route: str, decoded: Decoded, receipt: Receipt | None = None) -> Receipt | None:
@@ -124,11 +128,13 @@ class Inbox(Source):
                 outcome.set_exception(error)
             return
         self._written += len(new)
+        with self._room:
+            self._queue += new
+            if self._has_gathered():
+                self._room.notify_all()
         for post, repeat, outcome in zip(posts, earlier, outcomes, strict=True):
             if repeat:
                 self._release([post])
-            else:
-                self._queue.put(post)
             outcome.set_result(repeat)
 
     def _release(self, posts: Iterable[Post]) -> None:
@@ -136,12 +142,15 @@ class Inbox(Source):
             self._waiting_events -= sum(post.decoded.read for post in posts)
             self._room.notify_all()
 
+    def _has_gathered(self) -> bool:
+        return bool(self._queue) and self._waiting_events >= min(_GATHERED_EVENTS, self._max_events)
+
     def read(self, timeout_s: float) -> list[Delivery] | None:
-        try:
-            posts = [self._queue.get(timeout=timeout_s)]
-        except queue.Empty:
+        with self._room:
+            self._room.wait_for(self._has_gathered, timeout_s)
+            posts, self._queue = self._queue[:_GATHERED_EVENTS], self._queue[_GATHERED_EVENTS:]
+        if not posts:
             return None
-        posts += [self._queue.get() for _ in range(min(self._queue.qsize(), 100))]
         now = time.monotonic()
         for route, *_ in posts:
             if route != "/events" and now - self._heard_at[route] > IDLE_S:
@@ -150,10 +159,7 @@ class Inbox(Source):
             self._heard_at[route] = now
         self._taken += len(posts)
         self._release(posts)
-        return [
-            Delivery(decoded, route, arrival_s, lambda row: f"event {row + 1} of a POST")
-            for route, arrival_s, decoded, _ in posts
-        ]
+        return [_delivery([*alike]) for _, alike in groupby(posts, _kind)]
 
     def standings(self) -> list[Standing]:
         now = time.monotonic()
@@ -182,3 +188,18 @@ class Inbox(Source):
     def close(self) -> None:
         with self._disk_lock:
             self._db.close()
+
+
+def _kind(post: Post) -> object:
+    """Posts of one kind mean the same together as apart. Some are of a kind of their own."""
+    batch, read, rejections = post.decoded
+    undated = read if batch.time is None else np.count_nonzero(np.isnan(batch.time))
+    if rejections or 0 < undated < read or read >= _GATHERED_EVENTS:
+        return object()
+    return post.route, bool(undated)
+
+
+def _delivery(posts: list[Post]) -> Delivery:
+    decoded = Decoded.concatenate([post.decoded for post in posts])
+    arrivals = np.repeat([it.arrival_s for it in posts], [len(it.decoded.batch) for it in posts])
+    return Delivery(decoded, posts[0].route, arrivals, lambda row: f"event {row + 1} of a POST")

@@ -180,6 +180,22 @@ def test_a_post_waits_for_room_in_the_queue(monkeypatch):
         assert {reply.result().status for reply in asked} == {200}
 
 
+def test_small_posts_are_delivered_together_where_that_changes_nothing():
+    plain = {"label": 1, "score": 0.5}
+    dated = plain | {"timestamp": 1_700_000_000}
+    bodies = [[plain]] * 3 + [[dated]] * 2 + [[dated, plain]] + [[dated, {"label": 1}]] * 2
+    with closing(Inbox(None, max_events=99)) as inbox:
+        route = posts.event_routes(Settings(), inbox)["/events"]
+        for body in bodies:
+            route(Request("/events", {}, json_lines(body)))
+        deliveries = inbox.read(0)
+        assert inbox.position()["taken"] == len(bodies)
+    assert [it.decoded.read for it in deliveries] == [3, 2, 2, 2, 2]
+    first, rest = deliveries[0].split(1)
+    assert first.arrival[0] < rest.arrival[0] < rest.arrival[1]
+    assert [it.decoded.rejections[0].row for it in deliveries[3:]] == [1, 1]
+
+
 def test_a_post_that_is_sent_again_with_its_key_counts_once(tmp_path):
     def post(key, events=(*GOOD, {"label": 1})):
         return service.post(events, headers={"Idempotency-Key": key})
