@@ -1,6 +1,7 @@
 """Array types, and the few array idioms that every layer uses."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ def keep_freed_memory() -> None:
     temporary array would be paged in anew, at three times the cost of the arithmetic.
     """
     np.empty(30 << 20, dtype=np.uint8)
+
+
+def as_floats(numbers: Sequence[float]) -> Floats:
+    """An array of Python numbers, at twice numpy's speed."""
+    array = np.empty(len(numbers))
+    struct.Struct(f"{len(numbers)}d").pack_into(array.data, 0, *numbers)
+    return array
 
 
 def run_starts(values: NDArray[Any]) -> Ints:

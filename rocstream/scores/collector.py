@@ -1,21 +1,22 @@
 """Taking events one at a time, and reading the areas after each."""
 
 import math
-import struct
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from rocstream.arrays import Floats
+from rocstream.arrays import as_floats
 from rocstream.scores import areas, inputs
 from rocstream.scores.inputs import Events
-from rocstream.scores.kernels import NO_ROOM
+from rocstream.scores.kernels import OUTGROWN
 from rocstream.scores.labels import BinaryLabels
 from rocstream.scores.reads import ScoreReads
 
 if TYPE_CHECKING:
     from rocstream.scores.tree import LiveTree
+
+Tree = TypeVar("Tree", bound="LiveTree")
 
 WAITING_EVENTS = 16_384
 UNIT_WEIGHT = 1.0
@@ -44,7 +45,7 @@ class TreeCosts(NamedTuple):
         return events * (500 + math.sqrt(self.entries) / 2)
 
 
-class EventCollector(ScoreReads):
+class EventCollector(ScoreReads, Generic[Tree]):
     """Checks single events and holds them in lists, until a read or a full list folds them in.
 
     `roc_auc` and `average_precision` adapt to how often they are called. Once full reads have cost
@@ -57,10 +58,10 @@ class EventCollector(ScoreReads):
         self._signs: dict[Any, float] = {}  # by label
         self._scores: list[float] = []
         self._signed_weights: list[float] = []  # plus for a positive, minus for a negative
-        # A tree is in one of these two places, or in neither while it changes, so that an interrupt
-        # never leaves it wrong. The first takes each event as it comes, until the next flush.
-        self._eager_tree: LiveTree | None = None
-        self._tree: LiveTree | None = None
+        # A tree is in one of these two places, and an interrupt while it changes leaves it in
+        # neither. The first takes each event as it comes, until the next flush.
+        self._eager_tree: Tree | None = None
+        self._tree: Tree | None = None
         self._auc = math.nan  # of the eager tree
         self._followed = 0  # how many of the waiting events the other has
         self._credit_ns = 0.0  # what a tree has saved, or would have
@@ -86,20 +87,20 @@ class EventCollector(ScoreReads):
             signed_weight *= inputs.check_weight(weight)
             if not signed_weight:
                 return
-        scores = self._scores
-        if self._eager_tree is None:
+        scores, tree = self._scores, self._eager_tree
+        try:
             scores.append(y_score)
             self._signed_weights.append(signed_weight)
-        else:
-            tree, self._eager_tree = self._eager_tree, None
-            scores.append(y_score)
-            self._signed_weights.append(signed_weight)
-            step = tree.step
-            self._auc = auc = step(tree.nodes, tree.extra, y_score, signed_weight)
-            if not auc < 0.0:
-                self._eager_tree = tree
-            elif auc == NO_ROOM:
-                self._tree, self._followed = tree, len(scores) - 1
+            if tree is not None:
+                step = tree.step
+                self._auc = auc = step(tree.nodes, tree.extra, y_score, signed_weight)
+                if auc < 0.0:  # the next read sees to it
+                    self._eager_tree, self._followed = None, len(scores) - 1
+                    self._tree = None if auc == OUTGROWN else tree
+        except BaseException:
+            self._eager_tree = None
+            del scores[len(self._signed_weights) :]
+            raise
         if len(scores) >= WAITING_EVENTS:
             self._flush()
 
@@ -123,18 +124,16 @@ class EventCollector(ScoreReads):
             return
         events, followed = _events(self._scores, self._signed_weights), self._followed
         self._scores, self._signed_weights, self._followed = [], [], 0
-        self._follow(events.take(slice(followed, None)))
-        self._fold(events)
+        self._take_in(events, followed)
 
     def _add_columns(self, events: Events) -> None:
         """Take in a batch at once."""
         self._flush()
-        self._follow(events)
-        self._fold(events)
+        self._take_in(events, followed=0)
 
     @abstractmethod
-    def _fold(self, events: Events) -> None:
-        """Take in events for good."""
+    def _take_in(self, events: Events, followed: int) -> None:
+        """Take in events for good. The tree, if there is one, has the first `followed`."""
 
     def roc_auc(self) -> float:
         if self._eager_tree is not None:
@@ -152,12 +151,12 @@ class EventCollector(ScoreReads):
             self._eager_tree, self._followed = None, len(self._scores)
             self._tree = tree
 
-    def _current_tree(self) -> "LiveTree | None":
+    def _current_tree(self) -> Tree | None:
         """The tree with every event in it. One is built once it would have paid for itself."""
         tree, row, scores = self._tree, self._followed, self._scores
         if tree is not None and 0 < len(scores) - row <= _FEW_EVENTS:
             self._tree = None
-            if all(map(tree.push, scores[row:], self._signed_weights[row:])):
+            if self._catch_up(tree, row):
                 self._auc, self._eager_tree = tree.roc_auc(), tree
                 return tree
         if self._tree is None or len(scores) > row:
@@ -172,33 +171,29 @@ class EventCollector(ScoreReads):
         self._unread = False
         return self._tree
 
-    def _follow(self, events: Events) -> None:
-        """Give the tree events that no read has, or drop it once it has lost what it cost."""
-        if not events.size:
-            return
-        tree, self._tree, self._unread = self._tree, None, True
-        if self._credit_ns:
-            self._credit_ns = max(self._credit_ns - self._costs().follow_ns(events.size), 0.0)
-        if not self._credit_ns:
-            self._has_paid = False
-        elif tree is not None and tree.push_many(events):
-            self._tree = tree
+    def _catch_up(self, tree: Tree, row: int) -> bool:
+        """Give the tree the waiting events from this row on. Returns whether it could follow."""
+        return OUTGROWN not in map(tree.push, self._scores[row:], self._signed_weights[row:])
+
+    def _tree_for(self, events: int) -> Tree | None:
+        """Take out the tree, unless following so many unread events would lose what it cost."""
+        tree, self._tree = self._tree, None
+        if events:
+            self._unread = True
+            if self._credit_ns:
+                self._credit_ns = max(self._credit_ns - self._costs().follow_ns(events), 0.0)
+            self._has_paid &= self._credit_ns > 0
+        return tree if self._has_paid else None
 
     @abstractmethod
     def _costs(self) -> TreeCosts: ...
 
     @abstractmethod
-    def _new_tree(self) -> "LiveTree":
+    def _new_tree(self) -> Tree:
         """A tree of the events that have been folded in."""
 
 
 def _events(scores: list[float], signed_weights: list[float]) -> Events:
-    signed = _column(signed_weights)
+    signed = as_floats(signed_weights)
     weight = np.abs(signed)
-    return Events(signed > 0, _column(scores), weight if np.count_nonzero(weight != 1) else None)
-
-
-def _column(values: list[float]) -> Floats:
-    column = np.empty(len(values))
-    struct.Struct(f"{len(values)}d").pack_into(column.data, 0, *values)  # twice numpy's speed
-    return column
+    return Events(signed > 0, as_floats(scores), weight if np.count_nonzero(weight != 1) else None)

@@ -18,7 +18,7 @@ DEFAULT_MAX_BINS = 16_384
 _SMALL_BATCH = 64
 
 
-class ScoreHistogram(EventCollector):
+class ScoreHistogram(EventCollector["BinTree"]):
     """Per-class weights by score: exact up to `max_bins` distinct scores, and binned past that.
 
     Scores may be any finite numbers. The result does not depend on the order of events, on the
@@ -62,8 +62,11 @@ class ScoreHistogram(EventCollector):
         else:
             self._add_columns(events)
 
-    def _fold(self, events: Events) -> None:
+    def _take_in(self, events: Events, followed: int) -> None:
+        tree = self._tree_for(events.size - followed)
         self._bins = count(events, self._budget, self._bins, deferring=events.size <= 1 << 16)
+        if tree and tree.push_many(events.take(slice(followed, None))):
+            self._tree = tree
 
     def _costs(self) -> TreeCosts:
         return TreeCosts(len(self._bins), read_ns=100_000 + 50 * len(self._bins))

@@ -4,7 +4,6 @@ Importing this module imports numba.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +16,7 @@ from rocstream.arrays import Floats
 from rocstream.scores import grid
 from rocstream.scores.bins import NO_BINS, Bins, Budget
 from rocstream.scores.inputs import Events
-from rocstream.scores.kernels import NO_ROOM, TOO_MANY_BINS, binned, precision, score_tree
+from rocstream.scores.kernels import NO_ROOM, OUTGROWN, binned, cells, precision, score_tree
 from rocstream.scores.kernels.compiling import unchecked
 from rocstream.scores.kernels.score_tree import NODE, RESERVE, WIDTH
 
@@ -80,6 +79,9 @@ class ScoreTree:
         return unchecked(score_tree.roc_auc, self.nodes)
 
     def _grow_nodes(self) -> None:
+        """Replace `nodes` by a longer array, if too few are spare."""
+        if self.nodes["spares"][0] >= RESERVE:
+            return
         used = len(self.nodes)
         nodes = _allocate(used)
         nodes[:used] = self.nodes
@@ -87,7 +89,7 @@ class ScoreTree:
         self.nodes, self._blocks = nodes, None
 
 
-class LiveTree(ScoreTree, ABC):
+class LiveTree(ScoreTree):
     """A tree that follows a histogram or a window, event by event."""
 
     step: Callable[..., float]
@@ -95,27 +97,26 @@ class LiveTree(ScoreTree, ABC):
 
     It is the kernel behind `push`, for a caller that cannot afford a Python call in between.
     """
-    extra: Floats
+    extra: Any
 
-    def push(self, score: float, weight: float) -> bool:
-        """Add an event. After False, the tree can follow no further."""
+    def push(self, score: float, weight: float) -> float:
+        """Add an event. Returns ROC AUC, or what a kernel returns when the tree cannot follow."""
         while (result := self.step(self.nodes, self.extra, score, weight)) == NO_ROOM:
-            self._make_room()
-        return result != TOO_MANY_BINS
-
-    @abstractmethod
-    def push_many(self, events: Events) -> bool:
-        """`push` for columns."""
+            if not self._make_room():
+                return OUTGROWN
+        return result
 
     def precision_of(self, bins: Callable[[], Bins]) -> float:
         """Average precision. `bins` gives the same events, should the tree not be enough."""
         return self.average_precision()
 
-    def _make_room(self) -> None:
+    def _make_room(self) -> bool:
+        """Returns whether there is room now."""
         self._grow_nodes()
+        return True
 
 
-class BinTree(LiveTree):
+class GridTree(LiveTree):
     """A tree with an entry for each bin of a histogram, for as long as those fit the budget."""
 
     _table: Floats | None
@@ -123,24 +124,10 @@ class BinTree(LiveTree):
     def __init__(self, bins: Bins, budget: Budget) -> None:
         self._level, self._cuts = bins.level, bins.cuts
         super().__init__(replace(bins, score=self._cells(bins.score)))
-        self.extra = np.concatenate([[bins.level, budget.max_bins or math.inf, 0], bins.cuts])
-        self._add = unchecked(score_tree.add_to_bin, self.nodes, self.extra, 0.0, 0.0)
-        self._drop_table()
+        self._layout = np.concatenate([[bins.level, budget.max_bins or math.inf, 0, 0], bins.cuts])
 
-    def push_many(self, events: Events) -> bool:
-        order = events.y_score.argsort()
-        self._change_bins(events.y_score[order] + 0.0, events.signed_weights()[order], ADD)
-        return bool(self.nodes["entries"][0] <= self.extra[score_tree.MAX_BINS])
-
-    def take_back(self, bins: Bins) -> None:
-        """Remove events that have no weights, from bins that are no coarser than the tree's."""
-        weights = np.column_stack([bins.positive, -bins.negative])
-        rows, columns = weights.nonzero()
-        self._change_bins(bins.score[rows], weights[rows, columns], TAKE_BACK)
-
-    def _change_bins(self, scores: Floats, weights: Floats, direction: float) -> None:
-        directions = np.full(len(scores), direction)
-        self._change_many(self._cells(scores), weights, directions, ledgers=False)
+    def _use(self, kernel: Any, extra: Any) -> None:
+        self.extra, self._add = extra, unchecked(kernel, self.nodes, extra, 0.0, 0.0)
         self._drop_table()
 
     def _cells(self, scores: Floats) -> Floats:
@@ -156,13 +143,14 @@ class BinTree(LiveTree):
         value: float = binned.average_precision(self._table, self._rows)
         return value
 
-    def _add_to_both(
-        self, nodes: NDArray[Any], layout: Floats, score: float, weight: float
-    ) -> float:
-        result = self._add(nodes, layout, score, weight)
-        if result != NO_ROOM:
-            cell = layout[score_tree.LAST_CELL]
-            self._rows = binned.add(self._table, self._rows, cell, score, weight)
+    def _add_to_both(self, nodes: NDArray[Any], extra: Any, score: float, weight: float) -> float:
+        before = self._layout[cells.CHANGES]
+        result = self._add(nodes, extra, score, weight)
+        if changes := self._layout[cells.CHANGES] - before:
+            cell = self._layout[cells.LAST_CELL]
+            # The table cannot give events back, as a window does when it moves on.
+            is_added = changes == 1 and not result < 0
+            self._rows = is_added and binned.add(self._table, self._rows, cell, score, weight)
             if not self._rows:
                 self._drop_table()
         return result
@@ -170,6 +158,22 @@ class BinTree(LiveTree):
     def _drop_table(self) -> None:
         self._table = None
         self.step = self._add
+
+
+class BinTree(GridTree):
+    """The tree of a histogram, to which events are only ever added."""
+
+    def __init__(self, bins: Bins, budget: Budget) -> None:
+        super().__init__(bins, budget)
+        self._use(cells.add, self._layout)
+
+    def push_many(self, events: Events) -> bool:
+        """Returns whether the tree can follow further."""
+        order = events.y_score.argsort()
+        keys, weights = self._cells(events.y_score[order] + 0.0), events.signed_weights()[order]
+        self._change_many(keys, weights, np.full(events.size, ADD), ledgers=False)
+        self._drop_table()
+        return bool(self.nodes["entries"][0] <= self._layout[cells.MAX_BINS])
 
 
 def _load(bins: Bins) -> NDArray[Any]:

@@ -135,6 +135,10 @@ class Panes(Generic[T]):
         """The lowest index from `start` on whose pane holds anything, or infinity."""
         return min((i for i in (*self._open, *self._packed) if i >= start), default=math.inf)
 
+    def held(self, indexes: range) -> dict[int, T]:
+        """The panes among these that hold anything, by index."""
+        return {index: part for index in indexes for part in self.parts([index])}
+
     def parts(self, indexes: Iterable[int]) -> list[T]:
         return [
             self._open[index]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rocstream.windows.sliding_tree import SlidingTree
 
 
-class SlidingWindow(EventCollector):
+class SlidingWindow(EventCollector["SlidingTree"]):
     """Exact reads over the last `size` events. An event of weight zero takes no slot.
 
     Adding an event only stores it, and a read sorts the window. When the areas are read often, the
@@ -60,9 +60,13 @@ class SlidingWindow(EventCollector):
         self._flush()
         return self._recent.held()
 
-    def _fold(self, events: Events) -> None:
+    def _take_in(self, events: Events, followed: int) -> None:
+        tree = self._tree_for(events.size - followed)
         self._recent.extend(events)
         self._bins = None
+        if tree and followed < events.size:
+            tree.push_many(events.take(slice(followed, None)))
+        self._tree = tree
 
     def bins(self) -> Bins:
         self._flush()

@@ -28,14 +28,13 @@ class SlidingTree(LiveTree):
         self.nodes["ring_row"][0] = events.size
         self._make_room()
 
-    def push_many(self, events: Events) -> bool:
+    def push_many(self, events: Events) -> None:
         entering, row = _rows(events.take(slice(-self._size, None))), int(self.nodes["ring_row"][0])
         self._lengthen_ring(row + len(entering))
         places = np.arange(row, row + len(entering)) % self._size
         leaving = self.extra.take(places, axis=0)
         self._exchange(entering, leaving.compress(leaving[:, 1] != 0, axis=0))
         self.extra[places], self.nodes["ring_row"][0] = entering, places[-1] + 1
-        return True
 
     def roc_aucs(self, events: Events) -> Floats:
         """Add events, and return the ROC AUC after each."""
@@ -52,11 +51,11 @@ class SlidingTree(LiveTree):
         directions = np.where(order < len(entering), ADD, TAKE_BACK)
         self._change_many(scores[order], weights[order], directions, ledgers=True)
 
-    def _make_room(self) -> None:
-        if self.nodes["spares"][0] < score_tree.RESERVE:
-            self._grow_nodes()
+    def _make_room(self) -> bool:
+        self._grow_nodes()
         self._lengthen_ring(int(self.nodes["ring_row"][0]) + 1)
         self.step = unchecked(score_tree.slide, self.nodes, self.extra, 0.0, 0.0)
+        return True
 
     def _lengthen_ring(self, rows: int) -> None:
         if len(self.extra) < min(rows, self._size):

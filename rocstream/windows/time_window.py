@@ -3,41 +3,29 @@
 import math
 import time as wall_clock
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocstream.arrays import Floats
-from rocstream.eventtime.clock import LATENESS_S, Clock
+from rocstream.arrays import Floats, as_floats
+from rocstream.eventtime.clock import Clock
 from rocstream.eventtime.times import MAX_FUTURE_S, check_not_future, duration_s, time_s, times_s
 from rocstream.packing import pack, unpack
 from rocstream.scores import inputs
-from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
+from rocstream.scores.bins import NO_BINS, Bins, Budget, count
 from rocstream.scores.collector import UNIT_WEIGHT, EventCollector, TreeCosts
 from rocstream.scores.histogram import DEFAULT_MAX_BINS
+from rocstream.scores.kernels import ASK_CLOCK, OUTGROWN
 from rocstream.scores.labels import BinaryLabels
 from rocstream.windows.panes import Panes, by_pane, histograms
 
 if TYPE_CHECKING:
-    from rocstream.scores.tree import BinTree
+    from rocstream.windows.pane_tree import PaneTree
 
 
-@dataclass(slots=True)
-class _Cover:
-    """The panes whose events are in the tree, by their indexes."""
-
-    first: int
-    stop: int
-    now: float
-    """A time in the last of them."""
-    last_first: float
-    """How far `first` may move before the tree has to be built afresh."""
-
-
-class TimeWindow(EventCollector):
+class TimeWindow(EventCollector["PaneTree"]):
     """The span that ends at the newest event time, in bounded memory.
 
     The old edge moves a pane at a time: no event older than the span is counted, and up to one
@@ -72,10 +60,7 @@ class TimeWindow(EventCollector):
         self._latest_allowed_s = -math.inf
         self._times: list[float] = []  # of the waiting events
         self._clocked = 0  # how many of those the clock has seen
-        self._placed = 0  # how many of them the tree's panes have been moved for
-        self._oldest_s = math.inf  # among the latter
-        self._size = 0  # how many bins the last full read had
-        self._cover: _Cover | None = None
+        self._last_read = NO_BINS
 
     def update(
         self,
@@ -90,6 +75,8 @@ class TimeWindow(EventCollector):
             check_not_future(seconds, self.max_future_s)
             self._latest_allowed_s = wall_clock.time() + self.max_future_s
         self._times.append(seconds)
+        if self._eager_tree is not None:
+            self._eager_tree.next_time[0] = seconds
         try:
             self._append(y_true, y_score, weight)
         except BaseException:
@@ -97,10 +84,6 @@ class TimeWindow(EventCollector):
             raise
         if weight is not UNIT_WEIGHT:
             del self._times[len(self._scores) :]  # an event of weight zero is not kept
-            if weight != 1:
-                self._pin_tree()
-        if (cover := self._cover) and not cover.first <= seconds / self._panes.pane_s < cover.stop:
-            self._move_on()
 
     def update_many(
         self,
@@ -117,108 +100,58 @@ class TimeWindow(EventCollector):
         if events.weight is not None:
             counted = events.weight > 0
             events, times = events.take(counted), times[counted]
-            self._pin_tree()
         if events.size < 1000:
             self._times += times.tolist()
             self._append_many(events)
-            if self._cover:
-                self._move_on()
         else:
             self._flush()
-            self._follow(events)
-            self._add(events, times)
+            self._clock.see(times, wall_clock.time())
+            self._add(events, times, followed=0)
 
-    def _fold(self, events: inputs.Events) -> None:
-        times, clocked, placed = np.array(self._times), self._clocked, self._placed
-        self._times, self._clocked, self._placed, self._oldest_s = [], 0, 0, math.inf
-        self._add(events, times, clocked, placed)
-
-    def _add(self, events: inputs.Events, times: Floats, clocked: int = 0, placed: int = 0) -> None:
+    def _take_in(self, events: inputs.Events, followed: int) -> None:
+        times, clocked = as_floats(self._times), self._clocked
+        self._times, self._clocked = [], 0
         self._clock.see(times[clocked:], wall_clock.time())
-        if self._cover and placed < len(times):
-            self._check_tree(times[placed:].min(), times[placed:].max(), self._clock.now)
-        # While there is a tree, a pane must stay until the tree has given its events back.
-        now = min(self._cover.now if self._cover else math.inf, self._clock.trusted)
-        for time, rows in by_pane([self._panes], times, now):
-            self._panes.add(time, count(events.take(rows), self._budget), now)
-        self._slide_tree(self._clock.now)
+        self._add(events, times, followed)
+
+    def _add(self, events: inputs.Events, times: Floats, followed: int) -> None:
+        """Count events whose times the clock has seen."""
+        tree, trusted = self._tree_for(events.size - followed), self._clock.trusted
+        for time, rows in by_pane([self._panes], times, trusted):
+            self._panes.add(time, count(events.take(rows), self._budget), trusted)
+        rest = events.take(slice(followed, None))
+        if tree and tree.push_many(rest.y_score, rest.signed_weights(), times[followed:]):
+            self._tree = tree
+
+    def _catch_up(self, tree: "PaneTree", row: int) -> bool:
+        scores, weights, times = self._scores, self._signed_weights, self._times
+        for at in range(row, len(scores)):
+            tree.next_time[0] = times[at]
+            result = tree.push(scores[at], weights[at])
+            if result == ASK_CLOCK:
+                self._clock.see(as_floats(times[self._clocked :]), wall_clock.time())
+                self._clocked = len(times)
+                if tree.needs_panes:
+                    self._tree, self._followed = tree, at  # a flush brings it up to date
+                    return False
+                return tree.push_many(*np.array([scores[at:], weights[at:], times[at:]]))
+            if result == OUTGROWN:
+                return False
+        return True
 
     def bins(self) -> Bins:
         self._flush()
-        bins = self._panes.merged(self._clock.now) or NO_BINS
-        self._size = len(bins)
-        return bins
+        self._last_read = self._panes.merged(self._clock.now) or NO_BINS
+        return self._last_read
 
     def _costs(self) -> TreeCosts:
-        return TreeCosts(self._size, read_ns=200_000 + 50 * self._size)
+        events, size = self._last_read.events, len(self._last_read)
+        return TreeCosts(min(events, size * self.panes), read_ns=200_000 + 50 * size)
 
-    def _new_tree(self) -> "BinTree":
-        from rocstream.scores.tree import BinTree
+    def _new_tree(self) -> "PaneTree":
+        from rocstream.windows.pane_tree import PaneTree
 
-        now = self._clock.now
-        live = self._panes.live(now)
-        # Merge from the newest pane back, to learn which panes make the bins as coarse as they are.
-        whole, start, last = NO_BINS, live.stop, math.inf
-        while start > live.start:
-            older = range((live.start + start) // 2, start)
-            level, start = whole.level, older.start
-            whole = merge([whole, *self._panes.parts(older)], self._budget)
-            last = start if whole.level > level else last
-        if whole.squares is not None:
-            last = live.start
-        # The tree lacks the panes of stray times ahead, so it ends when the window reaches one.
-        last = min(last, self._panes.next_held(live.stop) - len(live))
-        self._cover = _Cover(live.start, live.stop, now, last)
-        return BinTree(whole, self._budget)
-
-    def _pin_tree(self) -> None:
-        """Sums of weights are rounded, so a tree that holds any cannot give a pane back."""
-        if self._cover:
-            self._cover.last_first = self._cover.first
-
-    def _move_on(self) -> None:
-        """Bring the tree to where the waiting events put the window. They may go on waiting."""
-        self._relax()
-        if self._followed < len(self._scores) - 1:
-            self._flush()
-            return
-        fresh, self._placed = self._times[self._placed :], len(self._times)
-        if not fresh:
-            return
-        oldest, newest = min(fresh), max(fresh)
-        self._oldest_s = min(self._oldest_s, oldest)
-        # The clock is slow to ask, and follows a short step on from inside the window anyway.
-        if len(fresh) > 1 and 0 < newest - fresh[-2] <= LATENESS_S and self._covers(fresh[-2]):
-            now = newest
-        else:
-            self._clock.see(np.array(self._times[self._clocked :]), wall_clock.time())
-            now, self._clocked = self._clock.now, len(self._times)
-        self._check_tree(oldest, newest, now)
-        if self._panes.index(self._oldest_s) < self._panes.live(now).start:
-            self._flush()
-        else:
-            self._slide_tree(now)
-
-    def _covers(self, time: float) -> bool:
-        cover = self._cover
-        return cover is not None and cover.first <= self._panes.index(time) < cover.stop
-
-    def _check_tree(self, oldest: float, newest: float, now: float) -> None:
-        """Drop the tree if the events that it has just taken do not all lie in the window."""
-        live = self._panes.live(now)
-        if self._panes.index(oldest) not in live or self._panes.index(newest) not in live:
-            self._tree = self._cover = None
-
-    def _slide_tree(self, now: float) -> None:
-        """Take the panes that have left the window out of the tree, or else drop the tree."""
-        tree, cover = self._tree, self._cover
-        self._tree = self._cover = None
-        live = self._panes.live(now)
-        if tree is not None and cover and cover.first <= live.start <= cover.last_first:
-            for part in self._panes.parts(range(cover.first, min(live.start, cover.stop))):
-                cast("BinTree", tree).take_back(part)
-            self._cover = _Cover(live.start, live.stop, now, cover.last_first)
-            self._tree = tree
+        return PaneTree(self.bins(), self._budget, self._panes, self._clock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._flush()

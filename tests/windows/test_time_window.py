@@ -1,6 +1,7 @@
 import pickle
 import time
 from datetime import UTC, date, datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from rocstream import TimeWindow
+from rocstream.eventtime.clock import Clock
 from rocstream.eventtime.times import time_s
+from rocstream.windows import time_window
 from tests.oracles import pair_count_auc
 from tests.routes import has_tree, take_route
 from tests.shapes import shaped
@@ -91,6 +94,65 @@ def test_reads_after_every_event_equal_full_reads(monkeypatch, max_bins, per_pan
         expected = whole.roc_auc(), whole.average_precision()
         assert found == pytest.approx(expected, abs=1e-12, rel=0, nan_ok=True)
     assert trees > size / 80 and not has_tree(whole)
+
+
+def troubled_times(trouble, size, step_s):
+    rng = np.random.default_rng(1)
+    steps, rare = rng.exponential(step_s, size), rng.random(size) < 0.006
+    if trouble == "changing rate":
+        steps *= np.exp(2 * rng.normal(size=size // 100)).repeat(100)
+    times = NOON + (steps + rare * (trouble == "gaps") * rng.uniform(0, 900, size)).cumsum()
+    if trouble == "false jumps":
+        for start, length in (300, 2), (500, 30), (800, 280):
+            times[start : start + length] += 250 * step_s + 70
+    times += rare * (trouble in ("near strays", "changing rate")) * rng.uniform(0, 400, size)
+    return times - (trouble == "late") * rng.uniform(0, 150, size)
+
+
+@pytest.mark.parametrize("step_s", [0.3, 20])
+@pytest.mark.parametrize("trouble", ["late", "gaps", "near strays", "false jumps", "changing rate"])
+def test_the_tree_ends_the_window_where_a_clock_does(monkeypatch, trouble, step_s):
+    take_route(monkeypatch, "tree")
+    monkeypatch.setattr(time_window, "wall_clock", SimpleNamespace(time=lambda: 2 * NOON))
+    (y_true, y_score), times = shaped("probabilities", 1200), troubled_times(trouble, 1200, step_s)
+    window, clock, panes = TimeWindow("10m", panes=10), Clock(), times // 60
+    for row, event in enumerate(zip(y_true, y_score, np.ones(1200), times, strict=True)):
+        window.update(*event)
+        clock.see(times[row : row + 1], 2 * NOON)
+        ages = clock.now // 60 - panes[: row + 1]
+        live = ((ages >= 0) & (ages < 10)).nonzero()[0]
+        gaps = y_score[live[y_true[live] == 1], None] - y_score[live[y_true[live] == 0]]
+        expected = (np.sign(gaps).mean() + 1) / 2 if gaps.size else np.nan
+        assert window.roc_auc() == pytest.approx(expected, abs=1e-12, nan_ok=True), row
+
+
+@pytest.mark.parametrize("step_s", [0.01, 1, 100])
+def test_a_steady_stream_keeps_one_tree_and_seldom_needs_the_clock(monkeypatch, step_s):
+    take_route(monkeypatch, "tree")
+    window, times = TimeWindow(600 * step_s, max_bins=64), troubled_times("none", 6000, step_s)
+    events = [*zip(*shaped("probabilities", 6000), np.ones(6000), times, strict=True)]
+    for event in events[:1000]:
+        window.update(*event)
+        window.roc_auc()
+    calls = []
+    for owner, name in (TimeWindow, "_new_tree"), (Clock, "see"):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, real=real: calls.append(0) or real(*given))
+    for event in events[1000:]:
+        window.update(*event)
+        window.roc_auc()
+    assert len(calls) < 20
+
+
+def test_a_full_journal_gives_way_to_a_new_tree(monkeypatch):
+    take_route(monkeypatch, "tree")
+    y_true, y_score = shaped("probabilities", 90_000)
+    y_score, times = y_score.round(2), NOON + np.arange(90_000) / 20
+    window = TimeWindow("1h")
+    for event in zip(y_true.tolist(), y_score.tolist(), times.tolist(), strict=True):
+        window.update(*event[:2], time=event[2])
+        auc = window.roc_auc()
+    assert auc == pytest.approx(roc_auc_score(y_true[18_000:], y_score[18_000:]), abs=1e-12)
 
 
 def test_equal_times_expire_together():

@@ -14,8 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rocstream.scores import grid
-from rocstream.scores.kernels import NO_ROOM, TOO_MANY_BINS
+from rocstream.scores.kernels import NO_ROOM
 from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
 
 WIDTH = 16
@@ -45,14 +44,6 @@ NODE = np.dtype(
 )
 # More than one event can need: a split at each level, a new root and two ledgers.
 RESERVE = 24
-
-# The places in the array that describes a histogram's grid. The cuts take up the rest of it.
-LEVEL, MAX_BINS, LAST_CELL, CUTS = range(4)
-_ZONE_STARTS = grid.ZONE_EDGES[:-1].copy()
-_ZONE_ORIGINS = np.array([zone.origin or 0.0 for zone in grid.ZONES])
-_ZONE_SIGNS = np.array([1 if zone.origin is None else -1 for zone in grid.ZONES])
-_ZONE_SHIFTS = np.array([zone.dropped_bits for zone in grid.ZONES])
-_ZONE_OFFSETS = np.array([zone.offset for zone in grid.ZONES])
 
 # A ledger cuts weights into digits of 25 bits, which a float can add up without rounding. The
 # units reach from the last bit of the least weight allowed to the greatest.
@@ -229,10 +220,10 @@ def _post(digits: Array, weight: float) -> float:
 
 
 @step
-def _change(
+def apply(
     nodes: Nodes, score: float, signed_weight: float, direction: float, ledgers: bool
 ) -> None:
-    """Without `ledgers`, only whole weights can be taken back."""
+    """`change`, if there is room. Without `ledgers`, only whole weights can be taken back."""
     is_positive, weight = signed_weight > 0, direction * abs(signed_weight)
     leaf = _find_leaf(nodes, score)
     slot = _count_up_to(leaf, score) - 1
@@ -273,7 +264,7 @@ def change(nodes: Nodes, score: float, weight: float, direction: float) -> Any:
     """Add an event (1) or take one back (-1). Returns ROC AUC, or `NO_ROOM` with nothing done."""
     if nodes[0].spares < RESERVE:
         return NO_ROOM
-    _change(nodes, score, weight, direction, True)
+    apply(nodes, score, weight, direction, True)
     return roc_auc(nodes)
 
 
@@ -285,42 +276,8 @@ def change_many(
     for at in range(len(scores)):
         if nodes[0].spares < RESERVE:
             return at
-        _change(nodes, scores[at], weights[at], directions[at], ledgers)
+        apply(nodes, scores[at], weights[at], directions[at], ledgers)
     return len(scores)
-
-
-@step
-def _count_sorted_up_to(values: Array, start: int, score: float) -> int:
-    """Of the values from `start` on. It has no branch that depends on them."""
-    low, size = start, len(values) - start
-    while size > 1:
-        half = size >> 1
-        low += half * (values[np.uint64(low + half - 1)] <= score)
-        size -= half
-    count: int = low - start + (size > 0 and values[np.uint64(low)] <= score)
-    return count
-
-
-@step
-def _cell(layout: Array, score: float) -> Any:
-    """`grid.cells` for one score."""
-    zone = np.uint64(_count_sorted_up_to(_ZONE_STARTS, 0, score) - 1)
-    magnitude = np.float64(abs(score - _ZONE_ORIGINS[zone])).view(np.int64)
-    position = _ZONE_OFFSETS[zone] + _ZONE_SIGNS[zone] * (magnitude >> _ZONE_SHIFTS[zone])
-    number = (position >> int(layout[LEVEL])) + _count_sorted_up_to(layout, CUTS, score)
-    return np.int64(number + grid.FIRST_CELL).view(np.float64)
-
-
-@kernel
-def add_to_bin(nodes: Nodes, layout: Array, score: float, weight: float) -> Any:
-    """Like `change`, for a tree with an entry for each bin of a histogram. It may return
-    `TOO_MANY_BINS`, after which the tree is finer than the histogram.
-    """
-    if nodes[0].spares < RESERVE:
-        return NO_ROOM
-    layout[LAST_CELL] = _cell(layout, score) if layout[LEVEL] else score
-    _change(nodes, layout[LAST_CELL], weight, 1.0, False)
-    return roc_auc(nodes) if nodes[0].entries <= layout[MAX_BINS] else TOO_MANY_BINS
 
 
 @kernel
@@ -332,9 +289,9 @@ def slide(nodes: Nodes, ring: Array, score: float, weight: float) -> Any:
     row = head.ring_row
     if head.spares < RESERVE or row == len(ring):
         return NO_ROOM
-    _change(nodes, score, weight, 1.0, True)
+    apply(nodes, score, weight, 1.0, True)
     if ring[row, 1]:
-        _change(nodes, ring[row, 0], ring[row, 1], -1.0, True)
+        apply(nodes, ring[row, 0], ring[row, 1], -1.0, True)
     ring[row, 0], ring[row, 1] = score, weight
     head.ring_row += 1
     return roc_auc(nodes)
