@@ -21,6 +21,7 @@ from rocstream.eventtime.consensus import (
     REACH,
     Consensus,
 )
+from rocstream.eventtime.times import is_ascending
 
 # Until blocks can agree, a sequence ends at its newest time, unless that alone is this far ahead.
 _LONE_JUMP_S = 60 * 86_400.0
@@ -131,16 +132,21 @@ class Clock:
             if times[0] < self.trusted - max(self._consensus.reach, APART_S):
                 self._go_back(self._before_doubt)
             self._before_doubt = None
-        if self._continued_by(times):
+        ascending = is_ascending(times)
+        if ascending and self._continued_by(times) and self.trusted <= times[0]:
             return self._follow(times, in_order=True)
-        reviews = range(
-            -self._events % _REVIEW_EVENTS or _REVIEW_EVENTS, len(times), _REVIEW_EVENTS
-        )
-        parts = []
-        for part in np.split(times, reviews):
+        parts: list[Floats] = []
+        while len(times):
             if self._events % _REVIEW_EVENTS == 0 and self._consensus.take_back_jump():
                 self._go_back(self._consensus.time)
-            parts.append(self._follow(part, self._continued_by(part)))
+            size = _REVIEW_EVENTS - self._events % _REVIEW_EVENTS
+            # Times that go on rising cannot refute a jump that they make themselves.
+            doubtful = self._consensus.jump_is_doubtful(len(times) // BLOCK_EVENTS + 1)
+            if ascending and len(parts) > 1 and not doubtful:
+                size = len(times)
+            part, times = times[:size], times[size:]
+            in_order = (ascending or is_ascending(part)) and self._continued_by(part)
+            parts.append(self._follow(part, in_order))
         return np.concatenate(parts)
 
     def _go_back(self, time: float) -> None:
@@ -148,10 +154,9 @@ class Clock:
         self.trusted, self._closed, self._explained = time, -math.inf, -math.inf
 
     def _continued_by(self, times: Floats) -> bool:
-        """Whether these times go on in order from all that came before."""
-        latest = max(self._block, default=self.trusted)
-        follows = not len(self._run) and latest <= self.trusted <= times[0]
-        return bool(follows and (times[1:] >= times[:-1]).all())
+        """Whether these ascending times go on from the last ones, none of which is in doubt."""
+        latest = max(self._block, default=-math.inf)
+        return not len(self._run) and latest <= min(self.trusted, times[0])
 
     def _follow(self, times: Floats, in_order: bool) -> Floats:
         start, before = len(self._block), self.trusted
@@ -163,21 +168,26 @@ class Clock:
         self._events += len(times)
         # Each block is judged by what the blocks before it agreed on, and so is the unfinished one.
         limits = np.concatenate([[first_limit], agreed + reaches])
-        if in_order and times[-1] <= limits[-1] and (blocks[:, -1] <= limits[:-1]).all():
+        smooth = in_order and times[-1] <= limits[-1] and (blocks[:, -1] <= limits[:-1]).all()
+        if smooth and before <= times[0]:
             self.trust(times[-1])
             return times
-        # Once a block is complete, those of its times that are within the new limit are sure.
-        within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
-        sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
         sizes: Any = np.diff(
             np.clip(np.arange(len(limits) + 1) * BLOCK_EVENTS - start, 0, len(times))
         )
+        far = np.maximum(np.concatenate([[first_reach], reaches]), APART_S).repeat(sizes)
+        if smooth:
+            self._count("behind", times < before - far)
+            self.trust(times[-1])
+            return np.maximum(times, before)
+        # Once a block is complete, those of its times that are within the new limit are sure.
+        within = blocks.max(axis=1, where=blocks <= limits[1:, None], initial=-np.inf)
+        sure = np.maximum.accumulate(np.concatenate([[before], np.maximum(agreed, within)]))
         limit = limits.repeat(sizes)
         suspect = times > limit
         trusted = np.maximum(np.where(suspect, before, times), sure.repeat(sizes))
         np.maximum.accumulate(trusted, out=trusted)
-        far = np.maximum(np.concatenate([[first_reach], reaches]), APART_S)
-        self._count("behind", times < trusted - far.repeat(sizes))
+        self._count("behind", times < trusted - far)
         self._keep_suspects(times, suspect, limit)
         self.trust(max(trusted[-1], sure[-1]))
         return trusted

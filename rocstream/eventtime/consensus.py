@@ -72,12 +72,15 @@ class Consensus:
         reaches = np.maximum(REACH * _two_lowest(spreads)[1], LATENESS_S)
         agreed = np.maximum.accumulate(np.concatenate([[self.time], lowest]))
         far = np.maximum(reaches, APART_S)
-        if ((lowest > agreed[:-1] + far) | (upper < agreed[:-1] - far)).any():
+        if (lowest > agreed[:-1] + far).any():
             agreed[1:] = [*map(self._step, lowest.tolist(), upper.tolist(), far.tolist())]
-        else:
+        else:  # `_step` for all the blocks at once, since none is part of a jump
+            behind = upper < agreed[:-1] - far
+            others = (~behind | (upper <= self.before_jump - far)).nonzero()[0]
+            last_other = int(others[-1]) if len(others) else -1 - self.refuting_blocks
             self.blocks += len(lowest)
-            self.supporting_blocks += len(lowest)
-            self.jumping_blocks = self.refuting_blocks = 0
+            self.supporting_blocks += len(lowest) - int(np.count_nonzero(behind))
+            self.jumping_blocks, self.refuting_blocks = 0, len(lowest) - 1 - last_other
         self.time, self.reach = float(agreed[-1]), float(reaches[-1])
         return agreed[1:], reaches
 
@@ -102,10 +105,13 @@ class Consensus:
         self.time = max(self.time, lowest)
         return self.time
 
+    def jump_is_doubtful(self, further_blocks: int = 0) -> bool:
+        """Whether so few blocks have kept to the last jump that they may have been strays."""
+        return self.supporting_blocks <= 4 * (self.blocks + further_blocks) / EVENTS_TO_A_STRAY
+
     def take_back_jump(self) -> bool:
         """Go back if the last jump was a run of strays, after which time went on as before."""
-        few = self.supporting_blocks <= 4 * self.blocks / EVENTS_TO_A_STRAY
-        if not (few and self.refuting_blocks >= _REFUTING_BLOCKS):
+        if not (self.jump_is_doubtful() and self.refuting_blocks >= _REFUTING_BLOCKS):
             return False
         self.time, self.supporting_blocks = min(self.quartiles), self.blocks
         if self.first_times[1] > self.time:

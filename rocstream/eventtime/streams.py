@@ -71,7 +71,7 @@ class Stream:
         A label names no model, and its stamp must stay near its prediction's. So `for_join` there
         is a clock for each of the two sides, and none for each model.
         """
-        times = self._times(batch, arrival)
+        times = self.times(batch, arrival)
         if times is None:
             return batch
         self._heard_at, self._settled_s = time.monotonic(), 0.0
@@ -84,7 +84,7 @@ class Stream:
                 stamps[rows] = self._stamp(model, times[rows])
         return replace(batch, time=times, stamp=stamps)
 
-    def _times(self, batch: Batch, arrival: Arrival) -> Floats | None:
+    def times(self, batch: Batch, arrival: Arrival) -> Floats | None:
         """Amid dated events, one with no time takes that of the event before it.
 
         Its arrival would make a stray of it in a backlog. That serves only in a long run of them.

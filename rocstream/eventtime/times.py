@@ -124,3 +124,7 @@ def check_not_future(seconds: float, max_future_s: float) -> None:
 def iso_time(seconds: float) -> str:
     """ISO 8601 in UTC, to the second."""
     return f"{np.datetime64(math.floor(seconds), 's')}Z"
+
+
+def is_ascending(times: Floats) -> bool:
+    return not (times[1:] < times[:-1]).any()
