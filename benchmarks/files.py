@@ -1,5 +1,6 @@
 """Files of simulated events, and the commands run on them as users run them."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -12,9 +13,12 @@ import polars as pl
 
 from benchmarks.harness import labelled_scores
 from tests.serving import COMMAND, Service
-from tests.support import eventually
+from tests.support import ROOT, eventually
 
 START_MS = 1_714_564_800_000
+
+# An installed package is compiled, as the peers are. A checkout may not be allowed to do so itself.
+compileall.compile_dir(ROOT / "rocstream", quiet=1)
 
 
 def events(size, segments=8, per_second=10_000, first=0, prevalence=0.3):

@@ -108,6 +108,13 @@ class Batch:
     def __len__(self) -> int:
         return len(self.label)
 
+    @property
+    def size_bytes(self) -> int:
+        """Of its columns, but for `row` and the text of names."""
+        columns = [getattr(self, name) for name in _COLUMNS if name != "row"]
+        arrays: Any = (getattr(it, "codes", it) for it in (*columns, *self.by_each.values()))
+        return sum(array.nbytes for array in arrays if array is not None)
+
     def take(self, rows: Ints | Bools | slice) -> "Batch":
         places = rows if isinstance(rows, slice) or rows.dtype != bool else rows.nonzero()[0]
 

@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
-
 from rocstream.commands.assembly import assemble, file_sources
 from rocstream.commands.options import Settings
 from rocstream.commands.references import load_reference
@@ -111,7 +109,9 @@ def _read(
         pipeline = assemble(settings, monitoring, sources, reference, store.db, live=False)
         if period:
             pipeline.watchers.append(counts.add)
-        if not _run(pipeline, sources, by_time):
+        # A count window goes by the order in which pairs complete, which foresight would change.
+        foresee = len(sources) == 2 and not any(window.size for window in monitoring.windows)
+        if not _run(pipeline, sources, by_time, foresee):
             return None
         title, snapshot, join = sources[-1].title, pipeline.snapshot(), pipeline.join_stats()
     if not snapshot.events:
@@ -122,29 +122,59 @@ def _read(
         raise InputError(
             f"--period needs times, and {title} has none: name their field with --time"
         )
-    by_time |= any(getattr(source, "sorted_by_time", False) for source in sources)
+    by_time |= any(source.sorted_by_time for source in sources)
     periods = period_results(histograms, monitoring)
     return Report(title, snapshot, join, by_time, settings.model, period, periods)
 
 
-def _run(pipeline: Pipeline, sources: list[IteratorSource], by_time: bool) -> bool:
+def _run(pipeline: Pipeline, sources: list[IteratorSource], by_time: bool, foresee: bool) -> bool:
     """False if it has given up, for the files to be read again by time."""
     files = [source for source in sources if isinstance(source, FileSource)]
-    total_bytes = sum(file.size for file in files)
-    # It shows on a terminal, once a second has passed. A pipe has no size, so it counts events.
-    unit = "B" if total_bytes else " events"
-    with tqdm(
-        total=total_bytes, unit=unit, unit_scale=True, delay=1, leave=False, disable=None
-    ) as bar:
+    with _progress(pipeline, files) as show_progress:
+        if foresee and not by_time:
+            _foresee(pipeline, sources, show_progress)
         while not all(source.finished for source in sources):
             pipeline.step(timeout_s=0.1)
-            read_bytes = int(sum(file.size * file.fraction_read for file in files))
-            bar.update((read_bytes if total_bytes else pipeline.events) - bar.n)
+            show_progress()
             # A pipe cannot be read again.
             if files == sources and not by_time and any(file.out_of_order for file in files):
                 return False
     pipeline.finish()
     return True
+
+
+def _foresee(
+    pipeline: Pipeline, sources: list[IteratorSource], show_progress: Callable[[], object]
+) -> None:
+    """Labels and predictions that fit in memory are joined much faster."""
+    for source in sources:
+        source.hold()
+    while any(source.holding for source in sources):
+        for source in sources:
+            source.wait_for_hold(timeout_s=0.1)
+        show_progress()
+    labels, predictions = (source.held for source in sources)
+    if pipeline.joining and labels and predictions:
+        pipeline.joining.foresee(predictions.batch, labels.batch)
+
+
+@contextmanager
+def _progress(pipeline: Pipeline, files: list[FileSource]) -> Iterator[Callable[[], object]]:
+    """It shows on a terminal, once a second has passed. A pipe has no size, so it counts events."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    total_bytes = sum(file.size for file in files)
+    unit = "B" if total_bytes else " events"
+
+    def done() -> int:
+        read_bytes = sum(file.size * file.fraction_read for file in files)
+        return int(read_bytes) if total_bytes else pipeline.events
+
+    with tqdm(total=total_bytes, unit=unit, unit_scale=True, delay=1, leave=False) as bar:
+        yield lambda: bar.update(done() - bar.n)
 
 
 @contextmanager

@@ -26,7 +26,9 @@ class FrameSource(IteratorSource):
         self.sorted_by_time = bool((times < np.fmax.accumulate(times)).any())
 
     def _events(self) -> Iterator[Decoded]:
-        events = (self._decoded.pop(0) for _ in range(len(self._decoded)))
+        return (self._decoded.pop(0) for _ in range(len(self._decoded)))
+
+    def _in_order(self, events: Iterator[Decoded]) -> Iterator[Decoded]:
         return in_time_order(events) if self.sorted_by_time else events
 
 

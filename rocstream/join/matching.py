@@ -4,7 +4,7 @@ import math
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from rocstream.arrays import Floats, Ints
 from rocstream.batch import Batch
 from rocstream.drift.results import FeedTrouble
 from rocstream.join.choosing import Candidates
+from rocstream.join.counting import JoinCounts
 from rocstream.join.feed import LabelFeed
+from rocstream.join.foresight import Foresight
 from rocstream.join.pairing import HELD, PAIRED, Joined, Pairing
 from rocstream.join.remembered import Remembered
 from rocstream.join.stats import JoinProgress, JoinStats
@@ -90,6 +92,16 @@ class LabelJoin:
             self._progress = unpack(_KIND, found[0] or b"", lambda data: JoinProgress(**data))
         self._remembered = Remembered(db, self._progress, max_bytes, durable)
         self._feed = LabelFeed(wait_s, self._progress.feed or {})
+        self._counts = JoinCounts(self._progress, self._feed)
+        self._foresight: Foresight | None = None
+
+    def foresee(self, predictions: Batch, labels: Batch) -> None:
+        """These are all the rows that will come, each input in its order, which is that of time.
+
+        The results stay the same and come much sooner, but the join can no longer be saved.
+        """
+        if not self._negative:  # where every pair is held until its deadline
+            self._foresight = Foresight(predictions, labels, self._wait_s, self._counts)
 
     def take(self, batch: Batch, any_order: bool = False) -> Joined:
         """Take in predictions, labels, and events that are both.
@@ -104,8 +116,14 @@ class LabelJoin:
         if self._negative and batch.label.max() > 1:
             raise ValueError("unlabelled predictions can be negatives only where labels are binary")
         self._progress.stamped |= batch.stamp is not None
-        parts = self._remembered, self._progress, self._feed
-        return Pairing(*parts, self._wait_s, self._negative).take(batch, any_order)
+        pairing = Pairing(self._remembered, self._counts, self._wait_s, self._negative)
+        return pairing.take(batch, any_order)
+
+    def take_foreseen(self, batch: Batch, any_order: bool = False) -> list[Joined]:
+        """As `take`, with the help of `foresee` if that has been called."""
+        if self._foresight is None or not len(batch):
+            return [self.take(batch, any_order)]
+        return self._foresight.take(batch, self.take)
 
     def advance(self, watermark_s: float) -> Iterator[Step]:
         """Move event time on, and give in order what that brings. Read it to the end."""
@@ -145,9 +163,10 @@ class LabelJoin:
     def stats(self) -> JoinStats:
         progress, remembered = self._progress, self._remembered
         last_label_time = progress.last_label_time
+        lone_predictions, lone_labels = self._foresight.lone if self._foresight else (0, 0)
         return JoinStats(
-            pending_predictions=remembered.predictions.waiting,
-            pending_labels=remembered.labels.waiting,
+            pending_predictions=remembered.predictions.waiting + lone_predictions,
+            pending_labels=remembered.labels.waiting + lone_labels,
             **progress.totals,
             delay_counts=tuple(progress.delays.cumsum().tolist()),
             delay_sum_s=progress.delay_sum_s,
@@ -177,6 +196,10 @@ class LabelJoin:
         last = until_s - maturity_s
         if last <= delays.matured_before:
             return
+        if self._foresight:
+            for pairs, labelled in self._foresight.paired_between(delays.matured_before, last):
+                stamps = self._matured_at(pairs.time, maturity_s)
+                yield replace(pairs, stamp=stamps).take(labelled < stamps)
         milestones = remembered.predictions.milestones(_RELEASE_ROWS)
         for stop in [*(at for at in milestones if delays.matured_before < at < last), last]:
             pieces = remembered.predictions.between(delays.matured_before, stop)
@@ -186,7 +209,7 @@ class LabelJoin:
                 continue
             predictions = chain(parts)
             predictions = predictions.take(np.lexsort((predictions["order"], predictions["stamp"])))
-            stamps = np.maximum(predictions["stamp"] + maturity_s, self._feed.reviewed_s)
+            stamps = self._matured_at(predictions["stamp"], maturity_s)
             places, _, labels = remembered.labels.near(predictions, self._wait_s)
             found = Candidates.of(places, predictions.take(places), labels, remembered.shape)
             found = found.take(found.labels["stamp"] < stamps[found.places]).standing().known()
@@ -194,6 +217,9 @@ class LabelJoin:
                 found = found.take(found.places.argsort())
                 pairs = remembered.to_batch(predictions.take(found.places), found.labels["label"])
                 yield replace(pairs, stamp=stamps[found.places])
+
+    def _matured_at(self, predicted: Any, maturity_s: float) -> Floats:
+        return np.asarray(np.maximum(predicted + maturity_s, self._feed.reviewed_s))
 
     def _expire(self, before: float | None) -> Iterator[Batch]:
         progress, remembered = self._progress, self._remembered

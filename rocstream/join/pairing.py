@@ -8,11 +8,10 @@ import numpy as np
 from rocstream.arrays import Bools, Floats, Ints, run_starts
 from rocstream.batch import NO_LABEL, UNKNOWN_LABEL, Batch
 from rocstream.join.choosing import Candidates
-from rocstream.join.feed import LabelFeed
+from rocstream.join.counting import JoinCounts
 from rocstream.join.records import NO_MODEL, label_records
 from rocstream.join.remembered import Remembered
 from rocstream.join.repeats import sort_out_labels, strike_repeated_scores
-from rocstream.join.stats import JoinProgress
 from rocstream.join.store.pages import Records, chain
 from rocstream.join.store.side import WAITING, Side, States
 
@@ -34,7 +33,7 @@ class Joined(NamedTuple):
     predictions: Batch
     """Those seen for the first time, without labels."""
     pairs: Batch
-    """Predictions with their first label, dated at their completion."""
+    """Predictions with their first label, dated at their completion and with its `Batch.row`."""
     corrected: Batch
     """Pairs that have gone out before, with the label that now stands and dated by that."""
     withdrawn: Batch
@@ -45,14 +44,9 @@ class Pairing:
     """The work on one batch."""
 
     def __init__(
-        self,
-        remembered: Remembered,
-        progress: JoinProgress,
-        feed: LabelFeed,
-        wait_s: float,
-        negative: bool,
+        self, remembered: Remembered, counts: JoinCounts, wait_s: float, negative: bool
     ) -> None:
-        self._remembered, self._progress, self._feed = remembered, progress, feed
+        self._remembered, self._counts, self._progress = remembered, counts, counts.progress
         self._wait_s, self._negative = wait_s, negative
         self._stamps: Floats | None = None
         """The batch's stamps, if its rows wait from other times than those."""
@@ -99,7 +93,10 @@ class Pairing:
             first_seen = self._restamped(first_seen, predictions["order"])
         else:
             first_seen = remembered.nothing
-        pairs = self._restamped(*self._out(self._pairs))
+        pairs, completed = self._out(self._pairs)
+        pairs = self._restamped(pairs, completed)
+        if batch.row is not None:
+            pairs = replace(pairs, row=batch.row[completed - progress.rows_read])
         progress.rows_read += len(batch)
         return Joined(
             first_seen, pairs, self._out(self._corrected)[0], self._out(self._withdrawn)[0]
@@ -120,15 +117,12 @@ class Pairing:
 
     def _add_labels(self, labels: Records, carried: Bools, original: Bools) -> None:
         remembered, progress = self._remembered, self._progress
-        newest = np.fmax.reduce(np.minimum(labels["time"], labels["stamp"]), initial=-np.inf)
-        progress.last_label_time = max(progress.last_label_time, float(newest))
         known = self._known(remembered.labels, _only(labels, ~original))
         repeated, conflicting, kept = sort_out_labels(labels, original, known, self._wait_s)
         first = ~(repeated | conflicting)
-        progress.count("labels", first)
         progress.count("repeated_labels", repeated & ~carried)  # or one row would count twice
         progress.count("conflicting_labels", conflicting)
-        self._feed.note_labels(labels["stamp"][first])
+        self._counts.labels(labels["stamp"][first], np.minimum(labels["time"], labels["stamp"]))
         labels = _only(labels, kept)
 
         places, rows, predictions = remembered.predictions.near(labels, self._wait_s)
@@ -161,8 +155,7 @@ class Pairing:
 
     def _add_predictions(self, batch: Batch, predictions: Records) -> Batch:
         progress = self._progress
-        progress.totals["predictions"] += len(batch)
-        self._feed.note_predictions(predictions["stamp"])
+        self._counts.predictions(predictions["stamp"])
         states = np.full(len(batch), WAITING, np.uint8)
         self._settle(predictions, states, self._labels_near(predictions), new=True)
         allowed = np.ones(len(batch), bool)
@@ -221,23 +214,20 @@ class Pairing:
         self, predictions: Records, states: States, found: Candidates, before: Candidates
     ) -> None:
         """Count the first label of each prediction, and each change of label, once."""
-        progress = self._progress
+        counts = self._counts
 
-        def note(chosen: Candidates, first: bool) -> None:
-            stamps, labels = predictions["stamp"][chosen.places], chosen.labels
-            self._feed.note_pairs(stamps, labels["stamp"], labels["label"], first)
+        def columns(chosen: Candidates) -> tuple[Floats, Floats, Ints]:
+            labels = chosen.labels
+            return predictions["stamp"][chosen.places], labels["stamp"], labels["label"]
 
         first = found.take(states[found.places] == WAITING).first()
-        progress.totals["matched"] += len(first.places)
-        progress.add_delays(first.labels["time"] - predictions["time"][first.places])
-        note(first, True)
+        counts.pairs(first.labels["time"] - predictions["time"][first.places], *columns(first))
         if found.contested:
             changes = found.changes()
             if len(before.places):
-                changes = changes.take(changes.labels["order"] >= progress.rows_read)
-            note(changes, False)
-        leads_s = predictions["stamp"][found.places] - found.labels["stamp"]
-        progress.label_lead_s = float(np.fmax.reduce(leads_s, initial=progress.label_lead_s))
+                changes = changes.take(changes.labels["order"] >= self._progress.rows_read)
+            counts.feed.note_pairs(*columns(changes), first=False)
+        counts.leads(predictions["stamp"][found.places] - found.labels["stamp"])
 
     def _out(self, parts: _Labelled) -> tuple[Batch, Ints]:
         """Pairs in the order in which single rows would have completed them, and those rows."""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rocstream.batch import Batch, Role
+from rocstream.batch import NO_LABEL, Batch, Role
 from rocstream.drift.results import FeedTrouble, Kind
 from rocstream.errors import UserError
-from rocstream.join import DELAY_BUCKETS_S, JoinStats, LabelJoin, Matured, Released
+from rocstream.join import DELAY_BUCKETS_S, Joined, JoinStats, LabelJoin, Matured, Released
 from rocstream.metrics import Sample
 
 # Nothing says that an HTTP client or a pipe still has a backlog to send. So there, a prediction
@@ -73,17 +73,22 @@ class Joining:
         self._passed = self._passed_before_hold = self._expired = -math.inf
         self.withheld = self._biased_kinds()
 
+    def foresee(self, predictions: Batch, labels: Batch) -> None:
+        self._join.foresee(predictions, labels)
+
     def take(self, batch: Batch) -> list[Batch]:
         if self._lacks_a_wait and _has_dated_predictions(batch):
             raise UserError(_WAIT_NEEDED)
         # A live sender's order means little, so a late event keeps its time while it can match.
-        joined = self._join.take(batch, any_order=not self._settings.backlog_is_known)
-        return [
-            joined.predictions,
-            _in_role(joined.pairs, Role.PAIR),
-            _in_role(joined.corrected, Role.CORRECTION),
-            _in_role(joined.withdrawn, Role.WITHDRAWAL),
-        ]
+        parts = []
+        for joined in self._join.take_foreseen(batch, not self._settings.backlog_is_known):
+            if self._settings.needs_both_sides and _labels_were_waiting(batch, joined):
+                parts.append(_as_labelled_events(joined))
+            else:
+                parts += [joined.predictions, _in_role(joined.pairs, Role.PAIR)]
+            parts.append(_in_role(joined.corrected, Role.CORRECTION))
+            parts.append(_in_role(joined.withdrawn, Role.WITHDRAWAL))
+        return parts
 
     def advance(self, passed: float) -> Iterator[JoinOutput]:
         """Every active source has passed this event time. Read it to the end."""
@@ -153,6 +158,25 @@ class Joining:
 
 def _in_role(batch: Batch, role: Role) -> Batch:
     return replace(batch, role=np.full(len(batch), role, np.int8))
+
+
+def _labels_were_waiting(batch: Batch, joined: Joined) -> bool:
+    """Whether the batch has only predictions, and each of its pairs is dated as its prediction."""
+    pairs = joined.pairs
+    if not (len(pairs) and len(joined.predictions) and (batch.label == NO_LABEL).all()):
+        return False
+    if pairs.time is None or pairs.predicted is None:
+        return pairs.time is None
+    return np.array_equal(pairs.time, pairs.predicted)
+
+
+def _as_labelled_events(joined: Joined) -> Batch:
+    """One such event means the same as a prediction and its pair, and costs half as much."""
+    scored, pairs = joined.predictions, joined.pairs
+    assert scored.row is not None
+    labels = np.full(scored.row.max() + 1, NO_LABEL, np.int16)
+    labels[pairs.row] = pairs.label
+    return replace(scored, label=labels[scored.row], predicted=scored.time)
 
 
 def _has_dated_predictions(batch: Batch) -> bool:

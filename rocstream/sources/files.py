@@ -6,15 +6,17 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
-from rocstream.batch import Decoded
+from rocstream.batch import Batch, Decoded
 from rocstream.decode.fields import Fields
 from rocstream.decode.files import read_stream
 from rocstream.eventtime.streams import IDLE_S, Standing, Stream
 from rocstream.pipeline.source import Delivery, Source
 from rocstream.sources.background import Background
+from rocstream.sources.holding import Held, hold
 from rocstream.sources.parts import find_parts
 from rocstream.sources.reading import read_spans
 from rocstream.sources.sorting import in_time_order
@@ -26,6 +28,7 @@ log = logging.getLogger("rocstream")
 STDIN = "-"
 DECODING_WAIT_S = 0.25
 _EVENTS_TO_A_LATE_ONE = 250
+_HOLD_IS_OVER = Decoded(Batch(np.empty((1, 0)), np.empty(0, np.int16)), 0)
 
 
 class IteratorSource(Source):
@@ -37,9 +40,35 @@ class IteratorSource(Source):
         self.name, self.title = name, title
         self.events = 0
         self.behind = not live
-        self._live = live
+        self.holding = False
+        """Whether it is still at work on `hold`."""
+        self.held: Held | None = None
+        self.sorted_by_time = False
+        """Whether it has found its events out of order, and has sorted them."""
+        self._start, self._live = start, live
         self._heard_at = time.monotonic()
-        self._batches = Background(name, start, ahead=live)
+        self._batches = Background(name, self._arranged, ahead=live)
+
+    def hold(self) -> None:
+        """Read everything before giving an event, and keep it as `held` if memory allows."""
+        self.holding = True
+        self._batches.start()
+
+    def wait_for_hold(self, timeout_s: float) -> None:
+        if self.holding and self._batches.next(timeout_s) is not None:
+            self.holding = False
+
+    def _arranged(self) -> Iterator[Decoded]:
+        events = self._start()
+        if self.holding:
+            self.held, events = hold(takewhile(lambda _: not self._batches.closed.is_set(), events))
+            self.sorted_by_time |= bool(self.held and self.held.moved)
+            yield _HOLD_IS_OVER
+        yield from events if self.held or self._live else self._in_order(events)
+
+    def _in_order(self, events: Iterator[Decoded]) -> Iterator[Decoded]:
+        """A pipe cannot be read again if its times are out of order, so it is sorted anyway."""
+        return in_time_order(events)
 
     def read(self, timeout_s: float) -> list[Delivery] | None:
         try:
@@ -85,7 +114,9 @@ class FileSource(IteratorSource):
         def progress(fraction: float) -> None:
             self.fraction_read = fraction
 
-        events = read_spans(self._spans, self._fields, progress)
+        return read_spans(self._spans, self._fields, progress)
+
+    def _in_order(self, events: Iterator[Decoded]) -> Iterator[Decoded]:
         return in_time_order(events) if self._by_time else self._disorder.watch(events)
 
 
@@ -155,8 +186,6 @@ def _pipe_source(name: str, path: str, fields: Fields, live: bool) -> IteratorSo
     def events() -> Iterator[Decoded]:
         # Not sys.stdin itself, whose lock a waiting thread would hold while Python shuts down.
         with open(sys.stdin.fileno() if path == STDIN else path, "rb") as pipe:
-            read = read_stream(pipe, fields)
-            # A report cannot go back if the times turn out to be out of order, so it sorts anyway.
-            yield from read if live else in_time_order(read)
+            yield from read_stream(pipe, fields)
 
     return IteratorSource(f"{name} pipe", "standard input" if path == STDIN else path, events, live)

@@ -16,6 +16,7 @@ from rocstream.arrays import Floats, Ints
 from rocstream.batch import Batch, Decoded, batch_from_state, batch_state
 from rocstream.eventtime.order import NewestTimes
 from rocstream.eventtime.streams import Stream
+from rocstream.eventtime.times import is_ascending
 from rocstream.packing import pack, unpack
 
 _RUN_SCORES = 1_000_000
@@ -52,9 +53,22 @@ def _sorted(events: Iterator[Decoded], read_all_first: bool) -> Iterator[Decoded
         yield from _after_all(early, unsorted) if read_all_first else early
         last_s = newest.last_real()
         for batch in _merged(sorted(blocks), spill):
-            if len(batch) and (times := _times(batch))[-1] > last_s:
-                batch = replace(batch, time=np.where(times > last_s, np.nan, times))
-            yield Decoded(replace(batch, row=np.arange(len(batch))), len(batch))
+            yield numbered(undated_after(last_s, batch))
+
+
+def numbered(batch: Batch) -> Decoded:
+    return Decoded(replace(batch, row=np.arange(len(batch))), len(batch))
+
+
+def with_times(batch: Batch, stream: Stream) -> Batch:
+    """An event with no time takes that of the one before it in the file."""
+    return replace(batch, time=stream.times(batch, None)) if len(batch) else batch
+
+
+def undated_after(last_s: float, batch: Batch) -> Batch:
+    if last_s < np.inf and len(batch) and (times := _times(batch))[-1] > last_s:
+        return replace(batch, time=np.where(times > last_s, np.nan, times))
+    return batch
 
 
 def _after_all(events: Iterator[Decoded], spill: BinaryIO) -> Iterator[Decoded]:
@@ -71,11 +85,11 @@ def _spill_dated(
     held = 0  # events read whose count goes out later, with the events themselves
     stream = Stream()
     for decoded in events:
-        batch = stream.date(decoded.batch, None) if len(decoded.batch) else decoded.batch
+        batch = with_times(decoded.batch, stream)
         if batch.time is None:
             yield _renumbered(decoded, held)
             continue
-        run.append(replace(batch, stamp=None))
+        run.append(batch)
         if decoded.rejections:
             bad = Decoded(run[-1].take(slice(0)), decoded.read - len(run[-1]), decoded.rejections)
             yield _renumbered(bad, held)
@@ -95,9 +109,7 @@ def _renumbered(decoded: Decoded, held: int) -> Decoded:
 
 
 def _write_run(batches: list[Batch], spill: BinaryIO, newest: NewestTimes) -> Iterator[_Block]:
-    run = replace(Batch.concatenate(batches), row=None)
-    if ((times := _times(run))[1:] < times[:-1]).any():
-        run = run.take(_stable_order(times))
+    run = by_time(batches)
     newest.see(_times(run))
     for start in range(0, len(run), _BLOCK_EVENTS):
         block = run.take(slice(start, start + _BLOCK_EVENTS))
@@ -107,11 +119,19 @@ def _write_run(batches: list[Batch], spill: BinaryIO, newest: NewestTimes) -> It
 
 
 def _stable_order(times: Floats) -> Ints:
-    """On shuffled times, two unstable sorts take half as long as one stable one."""
-    order = times.argsort()
-    ranks = np.cumsum(np.diff(times[order], prepend=times[order[0]]) != 0)
-    stable: Ints = np.sort(ranks << 32 | order) & (2**32 - 1)
-    return stable
+    """Sorting values is many times faster than sorting places, so a place rides in each value.
+
+    That leaves too few bits to tell the closest times apart, and a second, quick sort does so.
+    """
+    place_mask = 2 ** len(times).bit_length() - 1
+    order: Ints = (times - times.min()).view(np.int64)  # these are in the order of their bits
+    order &= ~place_mask
+    order |= np.arange(len(times))
+    order.sort()
+    order &= place_mask
+    if is_ascending(nearly := times.take(order)):
+        return order
+    return order.take(nearly.argsort(kind="stable"))
 
 
 def _merged(blocks: list[_Block], spill: BinaryIO) -> Iterator[Batch]:
@@ -123,16 +143,16 @@ def _merged(blocks: list[_Block], spill: BinaryIO) -> Iterator[Batch]:
         loaded.append(unpack("batch", spill.read(block.length), batch_from_state))
         fresh += len(loaded[-1])
         if following is None or fresh >= max(_BATCH_EVENTS, len(loaded[0])):
-            batch = _by_time(loaded)
+            batch = by_time(loaded)
             limit = np.inf if following is None else following.first_time
             done = int(_times(batch).searchsorted(limit, side="right"))
             yield batch.take(slice(done))
             loaded, fresh = [batch.take(slice(done, None))], 0
 
 
-def _by_time(batches: list[Batch]) -> Batch:
-    batch = replace(Batch.concatenate(batches), row=None)
-    return batch.take(_times(batch).argsort(kind="stable"))
+def by_time(batches: list[Batch]) -> Batch:
+    batch = Batch.concatenate([replace(batch, row=None) for batch in batches])
+    return batch if is_ascending(_times(batch)) else batch.take(_stable_order(_times(batch)))
 
 
 def _times(batch: Batch) -> Floats:

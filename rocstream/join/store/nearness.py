@@ -12,11 +12,12 @@ def within(wait_s: float, these: Records, those: Records) -> Bools:
     Stamps must be that close as well as times. Otherwise a straggler would find its partner or
     not according to how far the watermark happened to be.
     """
-    apart = np.zeros(len(these), bool)
-    for field in "time", "stamp":
-        one, other = these[field], those[field]
-        apart |= np.minimum(one, other) < np.maximum(one, other) - wait_s
-    return ~apart
+    times = apart(wait_s, these["time"], those["time"])
+    return ~(times | apart(wait_s, these["stamp"], those["stamp"]))
+
+
+def apart(wait_s: float, one: Floats, other: Floats) -> Bools:
+    return np.minimum(one, other) < np.maximum(one, other) - wait_s
 
 
 def near_in_time(these: Records, those: Records, wait_s: float) -> tuple[Ints, Ints]:
