@@ -1,9 +1,11 @@
 """Decoding a backlog of JSON values in a second process, since parsing holds the GIL throughout.
 
-The two processes take turns on a socket, so neither ever waits for the other to read.
+The two processes take turns on a socket, so neither ever waits for the other to read. The values
+themselves go through shared memory, which takes a quarter of the time.
 """
 
 import gc
+import mmap
 import os
 import socket
 import subprocess
@@ -15,13 +17,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from rocstream.arrays import Ints
+from rocstream.arrays import Ints, keep_freed_memory
 from rocstream.batch import Decoded
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
 
+CAN_HELP = hasattr(os, "memfd_create") and (os.cpu_count() or 1) > 1
+
 _BUFFER_BYTES = 4 << 20
+# Only the pages that are written take any memory.
+_SHARED_BYTES = 64 << 20
 
 
 class ParsedValues(NamedTuple):
@@ -36,12 +42,16 @@ class ParsingProcess:
 
     def __init__(self, fields: dict[str, Fields]) -> None:
         self._fields, self._started = fields, False
+        self._message = bytearray()
         ours, theirs = socket.socketpair()
         for end in (ours, theirs):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
-        with theirs:
+        with theirs, open(os.memfd_create("values"), "r+b") as shared:
+            shared.truncate(_SHARED_BYTES)
+            self._shared = mmap.mmap(shared.fileno(), 0)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-m", __name__, str(shared.fileno())],
+                pass_fds=[shared.fileno()],
                 stdin=theirs.fileno(),
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,
@@ -56,11 +66,16 @@ class ParsingProcess:
             self._started = self._receive()
         return self._started
 
-    def submit(self, values: Sequence[tuple[str, list[bytes]]]) -> None:
-        """Give it the values of some topics. Take the `results` before giving it more."""
+    def submit(self, values: Sequence[tuple[str, list[bytes]]]) -> bool:
+        """Give it some topics' values, if they fit. Take the `results` before giving it more."""
         negatives = {topic: fields.negative.label for topic, fields in self._fields.items()}
+        msgspec.msgpack.Encoder().encode_into([negatives, values], self._message)
+        if (size := len(self._message)) > _SHARED_BYTES:
+            return False
+        self._shared[:size] = self._message
         with suppress(ConnectionError):  # `results` reports its death.
-            self._connection.send_bytes(msgspec.msgpack.encode([negatives, values]))
+            self._connection.send(size)
+        return True
 
     def results(self) -> list[ParsedValues] | None:
         """Those of each topic. None leaves the values to the parent, as they change its state."""
@@ -77,15 +92,17 @@ class ParsingProcess:
         self._process.kill()
         self._process.wait()
         self._connection.close()
+        self._shared.close()
 
 
-def _serve_parent(connection: Connection) -> None:
+def _serve_parent(connection: Connection, shared: memoryview) -> None:
     fields: dict[str, Fields] = connection.recv()
     decoders = {topic: MessageDecoder(fields[topic]) for topic in fields}
     gc.freeze()
+    keep_freed_memory()
     connection.send(True)
     while True:
-        negatives, values = msgspec.msgpack.decode(connection.recv_bytes())
+        negatives, values = msgspec.msgpack.decode(shared[: connection.recv()])
         for topic, label in negatives.items():
             fields[topic].negative.label = label
         results = []
@@ -99,4 +116,4 @@ def _serve_parent(connection: Connection) -> None:
 
 if __name__ == "__main__":
     with suppress(ConnectionError, EOFError):
-        _serve_parent(Connection(sys.stdin.fileno()))
+        _serve_parent(Connection(sys.stdin.fileno()), memoryview(mmap.mmap(int(sys.argv[1]), 0)))

@@ -1,6 +1,5 @@
 """From Kafka records to events, which wait in their partitions."""
 
-import os
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
@@ -19,7 +18,7 @@ from rocstream.decode.envelopes import HEADER, KEY
 from rocstream.decode.fields import Fields
 from rocstream.decode.messages import MessageDecoder
 from rocstream.eventtime.times import future_message
-from rocstream.sources.kafka.parsing import ParsingProcess
+from rocstream.sources.kafka.parsing import CAN_HELP, ParsingProcess
 from rocstream.sources.kafka.partition import Fault, Fetched, offset_of
 from rocstream.sources.kafka.reader import PartitionReader
 from rocstream.sources.kafka.settings import KafkaSettings
@@ -65,7 +64,7 @@ class EventReader:
         self._needed_at = 0.0
         names = {name for of_topic in fields.values() for name in of_topic.names}
         in_value = not any(name.startswith((KEY, HEADER)) for name in names)
-        self._plain_json = in_value and not settings.registry_url and (os.cpu_count() or 1) > 1
+        self._plain_json = in_value and not settings.registry_url and CAN_HELP
         self._registry = None
         if settings.registry_url:
             from rocstream.sources.kafka.registry import Registry
@@ -119,9 +118,9 @@ class EventReader:
             self._retry_at = time.monotonic() + _RETRY_S
             return
         full = 2 * sum(len(fetch.values) for fetch in self._waiting) > self._batch_records
-        if full and process.started and time.monotonic() >= self._retry_at:
+        wanted = full and process.started and time.monotonic() >= self._retry_at
+        if wanted and process.submit([(fetch.topic, fetch.values) for fetch in self._waiting]):
             self._sent, self._waiting = [*self._waiting], deque()
-            process.submit([(fetch.topic, fetch.values) for fetch in self._sent])
         for fetch, parsed in zip(sent, results, strict=True):
             self._hold(fetch, parsed.decoded, parsed.origins)
 
