@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,10 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.eventtime.times import duration_s
 from rocstream.packing import pack, unpack
-from rocstream.scores.bins import NO_BINS, Bins, Budget, count, take_back
+from rocstream.scores.bins import Bins, Budget, count
 from rocstream.scores.inputs import Events
-from rocstream.windows.panes import Panes, by_pane, histograms
+from rocstream.windows.paned import PanedWindow
+from rocstream.windows.panes import by_pane
 from rocstream.windows.sliding import SlidingWindow
 
 PANES = 30
@@ -65,10 +65,11 @@ class WindowSet:
         self._budget = budget
         self.counted = {window.key: SlidingWindow(window.size) for window in windows if window.size}
         self._timed = {
-            window.key: Panes(window.span_s, PANES, histograms(budget))
+            window.key: PanedWindow(window.span_s, PANES, budget)
             for window in windows
             if window.span_s
         }
+        self._panes = [window.panes for window in self._timed.values()]
         self._waiting: list[tuple[Events, Floats]] = []
         self._waiting_events = 0
         self._now = -math.inf
@@ -94,47 +95,45 @@ class WindowSet:
             return
         parts, times = zip(*self._waiting, strict=True)
         self._waiting, self._waiting_events = [], 0
-        events, panes = Events.concatenate(parts), [*self._timed.values()]
-        for time, rows in by_pane(panes, np.concatenate(times), self._now):
+        events = Events.concatenate(parts)
+        for time, rows in by_pane(self._panes, np.concatenate(times), self._now):
             self.add_bins(time, count(events.take(rows), self._budget), self._now)
 
     def take_back(self, events: Events, times: Floats, now: float) -> None:
         """Remove events from the time windows, given the times with which they were added."""
         self._flush()
-        for time, rows in by_pane(list(self._timed.values()), times, now):
-            for panes in self._timed.values():
-                panes.change(time, partial(take_back, events=events.take(rows)), now)
+        for time, rows in by_pane(self._panes, times, now):
+            for window in self._timed.values():
+                window.take_back(time, events.take(rows), now)
 
     def add_bins(self, time: float, bins: Bins, now: float) -> None:
         """Add events that share a pane to the time windows."""
-        for panes in self._timed.values():
-            panes.add(time, bins, now)
+        for window in self._timed.values():
+            window.add(time, bins, now)
 
     def bins(self, window: Window, now: float) -> Bins:
         if window.size:
             return self.counted[window.key].bins()
         self._flush()
-        return self._timed[window.key].merged(now) or NO_BINS
+        return self._timed[window.key].bins(now)
 
     @property
     def size_bytes(self) -> int:
         """About how much memory the windows take."""
-        timed = sum(
-            panes.size_bytes(lambda bins: 1000 + 48 * len(bins)) for panes in self._timed.values()
-        )
+        timed = sum(window.size_bytes for window in self._timed.values())
         counted = sum(len(window) for window in self.counted.values())
         return timed + 17 * self._waiting_events + 54 * counted
 
     def shrink(self, budget: Budget) -> None:
         """Hold the time windows to a smaller budget, from now on and for what they have."""
         self._budget = budget
-        for panes in self._timed.values():
-            panes.revise(histograms(budget))
+        for window in self._timed.values():
+            window.shrink(budget)
 
     def state(self) -> dict[str, Any]:
         self._flush()
         counted = {key: pack("events", tuple(last.held())) for key, last in self.counted.items()}
-        return counted | {key: panes.state() for key, panes in self._timed.items()}
+        return counted | {key: window.state() for key, window in self._timed.items()}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Windows that the state lacks start empty."""

@@ -23,6 +23,27 @@ def test_late_events_and_reads_between_change_nothing():
     assert np.array_equal(windows.bins(HOUR, 5999).positive, expected.positive)
 
 
+def test_every_read_holds_just_the_events_of_the_window():
+    """Few events come between reads, and some are taken back or go through a saved state."""
+    events, rng = Events(*shaped("probabilities", 3000)), np.random.default_rng(1)
+    times = 2 * np.arange(3000.0) - 500 * (rng.random(3000) < 0.02)
+    windows, held = WindowSet([HOUR], Budget(4096)), np.zeros(3000, dtype=bool)
+    for stop in range(5, 3001, 5):
+        rows, now = slice(stop - 5, stop), 2.0 * stop
+        windows.add(events.take(rows), times[rows], now)
+        held[rows] = True
+        if rng.random() < 0.1:
+            windows.take_back(events.take(rows), times[rows], now)
+            held[rows] = False
+        if rng.random() < 0.02:
+            state, windows = windows.state(), WindowSet([HOUR], Budget(4096))
+            windows.restore(state)
+        found, inside = windows.bins(HOUR, now), held & (times // 120 > now // 120 - 30)
+        assert np.array_equal(found.score, np.unique(events.y_score[inside]))
+        assert (found.events, found.positives) == (inside.sum(), events.y_true[inside].sum())
+        assert windows.bins(HOUR, now) is found
+
+
 def test_windows_know_their_size_and_can_shrink():
     events, times = Events(*shaped("probabilities", 200_000)), np.linspace(0, 3599, 200_000)
     tracemalloc.start()
