@@ -115,9 +115,11 @@ class Engine:
         self._room.rank_anew()
         self._caught_up = self._added
         trusted = max((it.time.scored.trusted for it in self._models.values()), default=-math.inf)
+        # A model's own late labels move the clocks too, and are no sign that another has served.
+        served = min(trusted, max((it.served_at for it in self._models.values()), default=trusted))
         for model in list(self._models.values()):
             model.catch_up(partial(self._admit, model), finished)
-            silent_s = max(trusted - model.served_at, 0.0) if trusted > -math.inf else 0.0
+            silent_s = max(served - model.served_at, 0.0) if served > -math.inf else 0.0
             model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
             model.free_idle_windows(everywhere=trusted - model.heard_at > self._settings.expiry_s)
         series = (it for model in self._models.values() for it in model.series())
