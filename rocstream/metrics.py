@@ -176,14 +176,16 @@ DRIFT = {
     "drift_ks": Metric("KS distance of recent scores from the usual ones."),
 }
 
+_SLOT = "model", "slot"
 INCIDENTS = {
     "incident": Metric("1 while an incident is open, else 0.", ("model",)),
-    "incident_confirmed": Metric("0 while the open one rests on scores alone, else 1.", ("model",)),
-    "incident_began_timestamp_seconds": Metric("Its estimated start, in event time.", ("model",)),
-    "incident_size": Metric("The mean change in the measure of its first kind.", ("model",)),
-    "incident_kind": Metric("1 for each kind of change in it.", ("model", "kind")),
+    "incident_open": Metric("1 while a slot holds one of the model's open incidents.", _SLOT),
+    "incident_confirmed": Metric("0 while it rests on scores alone, else 1.", _SLOT),
+    "incident_began_timestamp_seconds": Metric("Its estimated start, in event time.", _SLOT),
+    "incident_size": Metric("The mean change in the measure of its first kind.", _SLOT),
+    "incident_kind": Metric("1 for each kind of change in it.", (*_SLOT, "kind")),
     "incident_cause": Metric(
-        "The change in each segment or version that explains it.", ("model", "field", "segment")
+        "The change in each segment or version that explains it.", (*_SLOT, "field", "segment")
     ),
 }
 

@@ -59,15 +59,24 @@ groups:
           and ignoring (model)
             max without (instance, pod, model) (changes(rocstream_last_event_timestamp_seconds[30m])) > 0
 
-      # Its kinds, causes and start can change while it lasts. So they are no labels of the alert,
-      # which would page again for each change. For the same reason the last value stands while
-      # no replica answers, as during a restart.
+      # One alert for each open incident, told apart by its slot. Its kinds, causes and start can
+      # change while it lasts. So they are no labels of the alert, which would page again for each
+      # change. For the same reason the last value stands while no replica answers, as during a
+      # restart. Where only the model's own gauge is kept, the alert has no slot.
       - alert: RocstreamIncident
         expr: |2
             (
-                max without (instance, pod) (rocstream_incident)
-              or
-                max without (instance, pod) (last_over_time(rocstream_incident[15m]))
+                (
+                    max without (instance, pod) (rocstream_incident_open)
+                  or
+                    max without (instance, pod) (last_over_time(rocstream_incident_open[15m]))
+                )
+              or ignoring (slot)
+                (
+                    max without (instance, pod) (rocstream_incident)
+                  or
+                    max without (instance, pod) (last_over_time(rocstream_incident[15m]))
+                )
             ) == 1
           unless on (model)
             rocstream:roc_auc_floor == 0
@@ -77,7 +86,7 @@ groups:
         annotations:
           runbook_url: docs/alerts.md#rocstreamincident
           summary: >-
-            {{- $of := printf "{job=%q, model=%q}" $labels.job $labels.model -}}
+            {{- $of := printf "{job=%q, model=%q, slot=%q}" $labels.job $labels.model $labels.slot -}}
             {{ $labels.model }} has an incident
             {{- range $i, $kind := printf "max by (kind) (rocstream_incident_kind%s)" $of | query | sortByLabel "kind" }}
             {{- if $i }},{{ else }} of{{ end }} {{ $kind.Labels.kind }}{{ end }}

@@ -134,6 +134,11 @@ class Incident:
     end_event: int | None
     confirmed: bool = True
     """False while it rests on scores alone, because the labels have not come."""
+    slot: int = 1
+    """The lowest number that none of its model's other incidents had when it opened.
+
+    Alerts go by it, since replicas agree on it even where their alarm times differ.
+    """
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ from rocstream.snapshot import SeriesKey
 log = logging.getLogger("rocstream.drift")
 
 MAX_INCIDENTS = 100
+# Prometheus must see a slot empty before its next incident, or that one would not page.
+_SLOT_REST_S = 900
 # A segment may have no events for this long, and not have stopped.
 _SEGMENT_SLEEP_S = 3 * DAY_S
 
@@ -257,6 +259,9 @@ class Incidents:
         return Incident(self._model, (), began_time, time, None, None, (), 0.0, "", began, at, None)
 
     def _open(self, since: float, place: float, incident: Incident) -> Case:
+        lately_s = (incident.alarm_time or math.inf) - _SLOT_REST_S
+        taken = {it.slot for it in self.latest() if not it.ended or (it.end_time or 0) > lately_s}
+        incident = replace(incident, slot=min({*range(1, len(taken) + 2)} - taken))
         self._count += 1
         self._cases.append(Case(self._count, incident, since, place))
         if len(self._cases) > MAX_INCIDENTS:

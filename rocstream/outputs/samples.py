@@ -150,28 +150,32 @@ def _curve_samples(labels: tuple[str, ...], window: WindowResult) -> Iterator[Sa
 def _incident_samples(snapshot: Snapshot) -> Iterator[Sample]:
     """A model that is not tested has no sample, so that it never looks like one that passes."""
     tested = (series.key.model for series in snapshot.series if series.drift)
-    open_ones: dict[str, list[Incident]] = {model: [] for model in tested}
+    # A slot that has emptied stays as 0, or the alert could not tell that from a restart.
+    slots: dict[str, dict[int, Incident | None]] = {model: {1: None} for model in tested}
     for incident in snapshot.incidents:
         if incident.ended is None:
-            open_ones.setdefault(incident.model, []).append(incident)
-    for model, incidents in open_ones.items():
-        yield Sample("incident", bool(incidents), (model,))
-        if incidents:
-            yield from _open_incident_samples(model, incidents)
+            slots.setdefault(incident.model, {1: None})[incident.slot] = incident
+        elif incident.model in slots:
+            slots[incident.model].setdefault(incident.slot, None)
+    for model, held in slots.items():
+        yield Sample("incident", any(held.values()), (model,))
+        for slot, open_one in held.items():
+            yield Sample("incident_open", open_one is not None, (model, str(slot)))
+            if open_one:
+                yield from _open_incident_samples(open_one, (model, str(slot)))
 
 
-def _open_incident_samples(model: str, incidents: list[Incident]) -> Iterator[Sample]:
-    """Several of one model are shown as one, with the start and size of the first."""
-    first = incidents[0]
-    yield Sample("incident_confirmed", any(one.confirmed for one in incidents), (model,))
-    yield Sample("incident_size", first.size, (model,))
-    if first.began_time is not None:
-        yield Sample("incident_began_timestamp_seconds", first.began_time, (model,))
-    for kind in dict.fromkeys(kind for one in incidents for kind in one.kinds):
-        yield Sample("incident_kind", 1, (model, kind))
-    causes = {(cause.field, cause.segment): cause for one in incidents for cause in one.causes}
-    for (field, segment), cause in causes.items():
-        yield Sample("incident_cause", cause.current - cause.usual, (model, field or "", segment))
+def _open_incident_samples(incident: Incident, labels: tuple[str, str]) -> Iterator[Sample]:
+    yield Sample("incident_confirmed", incident.confirmed, labels)
+    yield Sample("incident_size", incident.size, labels)
+    if incident.began_time is not None:
+        yield Sample("incident_began_timestamp_seconds", incident.began_time, labels)
+    for kind in incident.kinds:
+        yield Sample("incident_kind", 1, (*labels, kind))
+    # The classes of a segment can each be a cause.
+    causes = {(cause.field or "", cause.segment): cause for cause in incident.causes}
+    for where, cause in causes.items():
+        yield Sample("incident_cause", cause.current - cause.usual, (*labels, *where))
 
 
 def _stream_samples(snapshot: Snapshot) -> Iterator[Sample]:

@@ -84,8 +84,8 @@ class Pipeline:
         for acceptance in self._acceptances[::-1]:
             if self.events < acceptance.events < self.events + delivery.decoded.read:
                 # The input is being read again, and a reset fell within these events.
-                for part in delivery.split(acceptance.events - self.events):
-                    self.take(part)
+                for half in delivery.split(acceptance.events - self.events):
+                    self.take(half)
                 return
         batch, read, rejections = delivery.decoded
         self.events += read

@@ -10,6 +10,7 @@ from tests.prometheus import promtool
 
 JOB = {"job": "rocstream"}
 FRAUD = {"model": "fraud"}
+FIRST, SECOND = FRAUD | {"slot": "1"}, FRAUD | {"slot": "2"}
 A = {"instance": "a"}
 
 
@@ -53,9 +54,11 @@ def drift(kind, change=0.2, drifting=1, **labels):
 
 def incident(is_open=1, usual=0.9, **labels):
     labels |= FRAUD
-    return series("incident", is_open, **labels) + series(
-        "drift_reference", usual, kind="roc_auc", **labels
-    )
+    return [
+        *series("incident", is_open, **labels),
+        *series("incident_open", is_open, slot=1, **labels),
+        *series("drift_reference", usual, kind="roc_auc", **labels),
+    ]
 
 
 def newest_events(**models):
@@ -113,14 +116,14 @@ LOW = "ROC AUC of fraud is under its floor: at most {}.".format
 OPEN = "fraud has an incident."
 SERVING, STOPPED = "0+60x480", "0+0x480"
 EXPLAINED = [
-    *series("incident_kind", 1, **FRAUD, kind="score"),
-    *series("incident_kind", 1, **FRAUD, kind="roc_auc"),
-    *series("incident_kind", 1, model="churn", kind="calibration"),
-    *series("incident_cause", -0.3, **FRAUD, field="country", segment="de"),
-    *series("incident_cause", -0.3, **FRAUD, field="country", segment="de", instance="b"),
-    *series("incident_cause", -0.1, **FRAUD, segment="web"),
-    *series("incident_began_timestamp_seconds", 1772444400, **FRAUD),
-    *series("incident_confirmed", 0, **FRAUD),
+    *series("incident_kind", 1, **FIRST, kind="score"),
+    *series("incident_kind", 1, **FIRST, kind="roc_auc"),
+    *series("incident_kind", 1, model="churn", slot=1, kind="calibration"),
+    *series("incident_cause", -0.3, **FIRST, field="country", segment="de"),
+    *series("incident_cause", -0.3, **FIRST, field="country", segment="de", instance="b"),
+    *series("incident_cause", -0.1, **FIRST, segment="web"),
+    *series("incident_began_timestamp_seconds", 1772444400, **FIRST),
+    *series("incident_confirmed", 0, **FIRST),
 ]
 STALE = "rocstream reads no usable events, so its results stand still."
 LOST = "Kafka deleted records of t before rocstream read them."
@@ -163,12 +166,13 @@ FIRING = {
     "low in the only model, which scores in batches": Firing(
         "AucLow", window(0.4, 0.5) + newest_events(fraud=STOPPED), 10, LOW("0.500"), FRAUD, 100
     ),
-    "an incident": Firing("Incident", incident(), 5, OPEN, FRAUD),
+    "an incident": Firing("Incident", incident(), 5, OPEN, FIRST),
+    "only the gauge of the model is kept": Firing("Incident", incident()[:1], 5, OPEN, FRAUD),
     "an incident outlasts a restart": Firing(
-        "Incident", incident("1+0x9 stale _ _ 1+0x20"), 5, OPEN, FRAUD, still_at=14
+        "Incident", incident("1+0x9 stale _ _ 1+0x20"), 5, OPEN, FIRST, still_at=14
     ),
     "an incident that a new replica has not seen": Firing(
-        "Incident", incident() + incident(0, instance="b"), 5, OPEN, FRAUD
+        "Incident", incident() + incident(0, instance="b"), 5, OPEN, FIRST
     ),
     "an incident says what, where and when": Firing(
         "Incident",
@@ -176,7 +180,7 @@ FIRING = {
         5,
         "fraud has an incident of roc_auc, score in country de and segment web, "
         "from about 2026-03-02 09:40 UTC. Labels have not confirmed it yet.",
-        FRAUD,
+        FIRST,
     ),
     "worse calibration": Firing(
         "QualityDrift",
@@ -415,6 +419,33 @@ def test_an_alert_ends(tmp_path, alert, inputs, firing_at, over_at):
         {"expr": expr, "eval_time": f"{over_at}m"},
     ]
     run_rules(tmp_path, inputs, promql_expr_test=checks)
+
+
+def test_each_of_two_incidents_pages_once_with_its_own_words(tmp_path):
+    """The first lasts until minute 30, and the second from 10 to 50, through a restart."""
+    inputs = [
+        *series("incident", "1+0x35 stale _ 1+0x11 0+0x20", **FRAUD),
+        *series("incident_open", "1+0x29 0+0x5 stale _ 0+0x30", **FIRST),
+        *series("incident_open", "_x10 1+0x25 stale _ 1+0x11 0+0x20", **SECOND),
+        *series("incident_kind", "1+0x29 stale", **FIRST, kind="roc_auc"),
+        *series("incident_kind", "_x10 1+0x39 stale", **SECOND, kind="labels_stopped"),
+    ]
+
+    def page(labels, kind):
+        summary = f"fraud has an incident of {kind}."
+        annotations = {"summary": summary, "runbook_url": "docs/alerts.md#rocstreamincident"}
+        return {
+            "exp_labels": JOB | labels | {"severity": "critical"},
+            "exp_annotations": annotations,
+        }
+
+    first, second = page(FIRST, "roc_auc"), page(SECOND, "labels_stopped")
+    pages = [[]] * 5 + [[first]] * 10 + [[first, second]] * 15 + [[second]] * 20 + [[]] * 20
+    checks = [
+        {"alertname": "RocstreamIncident", "eval_time": f"{minute}m", "exp_alerts": expected}
+        for minute, expected in enumerate(pages)
+    ]
+    run_rules(tmp_path, inputs, alert_rule_test=checks)
 
 
 def test_every_alert_has_a_case():

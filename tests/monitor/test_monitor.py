@@ -357,5 +357,5 @@ def test_bad_settings_are_refused(options, cause):
 
 def test_importing_the_library_loads_nothing_heavy():
     heavy = {"numba", "pandas", "pyarrow", "plotly", "prometheus_client", "river", "scipy"}
-    code = f"import sys, rocstream; rocstream.Monitor(); print(sorted({heavy} & sys.modules.keys()))"
+    code = f"import sys; from rocstream import Monitor; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -4,10 +4,16 @@ import math
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 from prometheus_client import CollectorRegistry, generate_latest
 
 from rocstream import Monitor, MonitorCollector
+from rocstream.batch import Batch
+from rocstream.drift.results import FeedTrouble
 from rocstream.metrics import Sample
+from rocstream.monitor.engine import Engine
+from rocstream.monitor.routing import Layout
+from rocstream.monitor.settings import MonitorSettings
 from rocstream.outputs.exposition import Exposition, exposition
 from tests.outputs.simulated import START, incident, sample, with_fields
 from tests.serving import Metrics
@@ -64,3 +70,28 @@ def test_a_model_that_is_not_tested_does_not_pass():
     monitor = Monitor(["all"], drift=False)
     monitor.update(1, 0.5)
     assert scrape(monitor.snapshot()).value("incident") is None
+
+
+def test_each_open_incident_of_a_model_has_a_slot_of_its_own():
+    engine = Engine(MonitorSettings(), Layout())
+    times = np.full(2, float(START))
+    engine.add(Batch(np.array([[0.1, 0.2]]), np.array([0, 1], np.int16), times, stamp=times))
+    engine.catch_up()
+
+    def slots_after(kind, alarm_s, end_s=None):
+        engine.note_feed(FeedTrouble(kind, START, START + alarm_s, end_s and START + end_s, 1, ""))
+        found = scrape(engine.snapshot())
+        slots = [found.value("incident_open", slot=slot) for slot in "123"]
+        assert found.value("incident") == any(slots)
+        assert found.values_of("incident_kind", kind=kind) == ([] if end_s else [1])
+        return slots
+
+    assert slots_after("labels_stopped", 10) == [1, None, None]
+    assert slots_after("labels_unmatched", 20) == [1, 1, None]
+    assert slots_after("labels_stopped", 10, end_s=30) == [0, 1, None]
+    # A slot rests after its incident, since no scrape may have seen it empty.
+    assert slots_after("labels_stopped", 31) == [0, 1, 1]
+    assert slots_after("labels_stopped", 31, end_s=40) == [0, 1, 0]
+    state, engine = engine.state(), Engine(MonitorSettings(), Layout())
+    engine.restore(state)
+    assert slots_after("labels_stopped", 3600) == [1, 1, 0]
