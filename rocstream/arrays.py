@@ -23,10 +23,8 @@ def keep_freed_memory() -> None:
 
 
 def as_floats(numbers: Sequence[float]) -> Floats:
-    """An array of Python numbers, at twice numpy's speed."""
-    array = np.empty(len(numbers))
-    struct.Struct(f"{len(numbers)}d").pack_into(array.data, 0, *numbers)
-    return array
+    """An array of Python numbers, at several times numpy's speed."""
+    return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}d").pack(*numbers)))
 
 
 def run_starts(values: NDArray[Any]) -> Ints:

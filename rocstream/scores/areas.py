@@ -9,6 +9,8 @@ from rocstream.scores.bins import Bins
 
 # A bin this many times heavier than both neighbours is taken for a tie and a few stray scores.
 SPIKE = 8
+# BLAS sums this many products in one thread. Waking more would cost more than the sum.
+_DOT_TERMS = 10_000
 
 
 def roc_auc(bins: Bins) -> float:
@@ -63,14 +65,15 @@ def _spread_positives(bins: Bins, precision: Floats) -> None:
     Reading such a bin as one tie would bias average precision low.
     """
     weight = bins.positive + bins.negative
-    padded = np.concatenate([[0], weight, [0]])
-    spike = weight > SPIKE * np.maximum(padded[:-2], padded[2:])
-    at = (bins.mixed & (bins.positive > 0) & ~spike).nonzero()[0]
+    heaviest_beside = np.zeros(len(weight))
+    heaviest_beside[1:] = weight[:-1]
+    np.maximum(heaviest_beside[:-1], weight[1:], out=heaviest_beside[:-1])
+    at = (bins.mixed & (bins.positive > 0) & (weight <= SPIKE * heaviest_beside)).nonzero()[0]
     positive, total = bins.positive[at], weight[at]
     # A positive counts itself whole, where the integral would count half of it.
     own_half = bins.squared_weights[0][at] / positive / 2
-    tp = bins.tp[at + 1] + own_half
-    flagged = tp + bins.fp[at + 1]
+    tp = bins.tp[1:][at] + own_half
+    flagged = tp + bins.fp[1:][at]
     share = positive / total
     precision[at] = share + (tp - share * flagged) * np.log1p(total / flagged) / total
 
@@ -88,5 +91,8 @@ def prevalence(bins: Bins) -> float:
 
 
 def dot(left: Floats, right: Floats) -> float:
-    """A sum of products. `np.dot` would wake BLAS threads, which costs more than the sum."""
-    return float(np.einsum("i,i", left, right))
+    """A sum of products."""
+    if len(left) <= _DOT_TERMS:
+        return float(left.dot(right))
+    pieces = (slice(start, start + _DOT_TERMS) for start in range(0, len(left), _DOT_TERMS))
+    return sum(dot(left[piece], right[piece]) for piece in pieces)

@@ -81,11 +81,11 @@ class Bins:
         """The negative weight at or above each bin, then a zero."""
         return _from_the_top(self.negative, whole=self.squares is None)
 
-    @cached_property
+    @property
     def positive_weight(self) -> float:
         return float(self.positives if self.squares is None else self.tp[0])
 
-    @cached_property
+    @property
     def negative_weight(self) -> float:
         return float(self.events - self.positives if self.squares is None else self.fp[0])
 
@@ -177,6 +177,8 @@ def count(
     ROC AUC does not.
     """
     step = max(events.size, 1) if budget.max_bins is None else max(_CHUNK_EVENTS, budget.max_bins)
+    if 0 < events.size <= step and not onto.events:
+        return _count_chunk(events, budget, 0, deferring)
     parts, level = [onto], onto.level
     for start in range(0, events.size, step):
         parts.append(
@@ -307,9 +309,12 @@ def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) ->
     else:
         below = scratch[4]
         below[0] = 0
-        y_true.cumsum(out=below[1:])
-        positive = _steps(below.take(edges)).astype(np.float64)
-        negative = _steps(edges) - positive
+        np.add.accumulate(y_true, out=below[1:])
+        positives = _steps(below.take(edges))
+        positive, negative = (
+            positives.astype(np.float64),
+            (_steps(edges) - positives).astype(np.float64),
+        )
 
     def excess() -> Floats:
         spread = score.take(edges[1:] - 1) - lowest
@@ -342,14 +347,15 @@ def _in_score_order(events: Events, labels: Ints) -> tuple[Floats, Ints, Floats 
     # lowest bit, in the room left by the sign, and each sign is sorted apart.
     keys = score.view(np.uint64) << 1
     keys |= y_true
-    below_zero, lowest = 0, score.min()
+    below_zero, lowest = 0, score[score.argmin()]  # `min` has four times the fixed cost
     if lowest < 0:
         is_below = score < 0
         below = keys.compress(is_below)
         below.sort()
         keys, below_zero = np.concatenate([below[::-1], keys.compress(~is_below)]), len(below)
     # Floats sort faster still, and the keys of such scores are ordinary floats in the same order.
-    (keys.view(np.float64) if lowest > 1e-300 and score.max() <= 1 else keys[below_zero:]).sort()
+    are_ordinary = lowest > 1e-300 and score[score.argmax()] <= 1
+    (keys.view(np.float64) if are_ordinary else keys[below_zero:]).sort()
     np.bitwise_and(keys.view(np.int64), 1, out=labels)
     keys >>= 1
     ordered = keys.view(np.float64)
@@ -361,14 +367,14 @@ def _in_score_order(events: Events, labels: Ints) -> tuple[Floats, Ints, Floats 
 def _excess(computed: Floats, spread: Floats) -> Floats:
     """Make it finite, and above zero just where scores are spread, whatever rounding has done."""
     np.fmin(np.fmax(computed, 1e-300, out=computed), 1e250, out=computed)
-    computed *= spread > 0
+    computed *= (spread > 0).astype(np.float64)
     return computed
 
 
 def _bin_numbers(edges: Ints) -> Ints:
     numbers = np.zeros(edges[-1], dtype=np.int64)
     numbers[edges[1:-1]] = 1
-    return numbers.cumsum(out=numbers)
+    return np.add.accumulate(numbers, out=numbers)
 
 
 def _steps(totals: Ints) -> Ints:
@@ -376,11 +382,10 @@ def _steps(totals: Ints) -> Ints:
 
 
 def _from_the_top(weights: Floats, whole: bool) -> Floats:
-    """Whole numbers add up several times faster than floats."""
-    table = np.zeros(len(weights) + 1, dtype=np.int64 if whole else np.float64)
-    table[:-1] = weights
-    table[::-1].cumsum(out=table[::-1])
-    return table.astype(np.float64, copy=False)
+    """Whole numbers add up several times faster than floats, and faster forwards than backwards."""
+    table = np.empty(len(weights) + 1, dtype=np.int64 if whole else np.float64)
+    table[0], table[1:] = 0, weights[::-1]
+    return np.add.accumulate(table, out=table)[::-1].astype(np.float64)
 
 
 def _narrow(counts: Floats) -> NDArray[Any]:

@@ -118,9 +118,10 @@ def paired(a: Bins, b: Bins, sample: PairSample, confidence: float = 0.95) -> Co
     difference, variances = roc_auc(a) - roc_auc(b), np.zeros(3)
     places = intervals.placements(a), intervals.placements(b)
     influences = intervals.precision_influences(a), intervals.precision_influences(b)
+    bins_a, bins_b = _bin_of(a, sample.score_a), _bin_of(b, sample.score_b)
     for side, size in enumerate(intervals.effective_sizes(a)):
-        rows = sample.take(~sample.y_true if side else sample.y_true)
-        in_a, in_b, squares = _bin_of(a, rows.score_a), _bin_of(b, rows.score_b), rows.weight**2
+        rows = (~sample.y_true if side else sample.y_true).nonzero()[0]
+        in_a, in_b, squares = bins_a[rows], bins_b[rows], sample.weight[rows] ** 2
         gaps = places[0][side][in_a] - places[1][side][in_b] - difference
         moves = influences[0][side][in_a] - influences[1][side][in_b]
         moves *= a.negative_weight if side else a.positive_weight
@@ -151,9 +152,12 @@ def compare_unpaired(a: ScoreReads, b: ScoreReads, confidence: float = 0.95) -> 
 
 def _bin_of(bins: Bins, scores: Floats) -> Ints:
     order = scores.argsort()  # searching in order is much the faster
-    index = np.empty(len(scores), dtype=np.int64)
-    index[order] = bins.score.searchsorted(scores[order], side="right") - 1
-    return np.maximum(index, 0, out=index)
+    ordered, index = scores[order], np.empty(len(scores), dtype=np.int64)
+    if np.array_equal(ordered, bins.score):
+        index[order] = np.arange(len(scores))
+    else:
+        index[order] = bins.score[1:].searchsorted(ordered, side="right")
+    return index
 
 
 def _comparison(

@@ -6,6 +6,7 @@ is imported here. Each is known by its methods.
 """
 
 import math
+import struct
 from contextlib import suppress
 from enum import Enum
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.arrays import Floats
+from rocstream.arrays import Floats, as_floats
 
 PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None)})
 
@@ -55,7 +56,7 @@ def as_array(values: Any) -> NDArray[Any]:
     """
     if type(values) is np.ndarray:
         return values
-    if isinstance(values, list | tuple):
+    if isinstance(values, (list, tuple)):
         return _from_list(values)
     if hasattr(values, "mask") and isinstance(values, np.ndarray):
         hidden = np.ma.getmaskarray(values)
@@ -94,9 +95,9 @@ def column(values: Any, name: str, ndim: int = 1) -> NDArray[Any]:
 
 def is_column(values: Any) -> bool:
     """Whether this holds a value for each event, rather than one value for all of them."""
-    if isinstance(values, str | bytes | Enum) or hasattr(values, "as_py"):
+    if not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
         return False
-    return hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    return not (isinstance(values, (str, bytes, Enum)) or hasattr(values, "as_py"))
 
 
 def distinct(values: Any, name: str) -> tuple[NDArray[np.int32], list[Any]]:
@@ -169,6 +170,13 @@ def _decoded(values: Any) -> Any:
 def _from_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
     """numpy would turn a NaN among text into the text "nan", and look past masks within."""
     first = values[0] if values else 0.0
+    try:  # numpy is slow over the two usual lists
+        if type(first) is float and type(sum(values)) is float:  # so each is a Python number
+            return as_floats(values)
+        if type(first) is int:
+            return np.frombuffer(bytearray(values), np.uint8).astype(np.int64)
+    except (ArithmeticError, TypeError, ValueError, struct.error):
+        pass
     if isinstance(
         first[0] if type(first) is list and first else first, float | int | np.number | np.bool_
     ):

@@ -27,6 +27,8 @@ MIN_BINS = 16
 # bits as the numbers are ordinary ones, and in the same order.
 FIRST_CELL = 1 << 60
 
+# Up to this many scores are placed faster all at once than a zone at a time.
+_FEW_SCORES = 6000
 _WIDEST = np.iinfo(np.uint64).max
 
 # Magnitudes from 2 ** key upwards lose this many of their lowest bits.
@@ -72,17 +74,29 @@ def _zones() -> list[_Zone]:
     return zones
 
 
-ZONES = _zones()
-ZONE_EDGES = np.array([*(zone.start for zone in ZONES), math.inf])
+_ZONES = _zones()
+ZONE_EDGES = np.array([*(zone.start for zone in _ZONES), math.inf])
+# The zones again, as columns: a position is offset + sign * (bits of |score - origin| >> shift).
+ZONE_ORIGINS = np.array([zone.origin or 0.0 for zone in _ZONES])
+ZONE_SHIFTS = np.array([zone.dropped_bits for zone in _ZONES])
+ZONE_SIGNS = np.array([1 if zone.origin is None else -1 for zone in _ZONES])
+ZONE_OFFSETS = np.array([zone.offset for zone in _ZONES])
 
 
 def positions(scores: Floats, out: Ints | None = None) -> Keys:
     """The position of each score. Scores must ascend."""
     place = np.empty(len(scores), dtype=np.int64) if out is None else out
     edges = scores.searchsorted(ZONE_EDGES)
-    for index in (edges[:-1] < edges[1:]).nonzero()[0].tolist():
+    sizes = edges[1:] - edges[:-1]
+    if len(scores) <= _FEW_SCORES:
+        magnitude = np.abs(scores - ZONE_ORIGINS.repeat(sizes)).view(np.int64)
+        magnitude >>= ZONE_SHIFTS.repeat(sizes)
+        magnitude *= ZONE_SIGNS.repeat(sizes)
+        np.add(magnitude, ZONE_OFFSETS.repeat(sizes), out=place)
+        return place.view(np.uint64)
+    for index in sizes.nonzero()[0].tolist():
         rows = slice(edges[index], edges[index + 1])
-        ZONES[index].place(scores[rows], out=place[rows])
+        _ZONES[index].place(scores[rows], out=place[rows])
     return place.view(np.uint64)
 
 
@@ -100,13 +114,13 @@ def cuts_for(max_bins: int | None, thresholds: Iterable[float] = ()) -> Floats:
     Beside the user's thresholds, each of 0, 0.01, ... 1 gets a bin to itself if the budget has
     room: people choose these as thresholds, and models give them as defaults, in heavy ties.
     """
-    given = np.array(list(thresholds), dtype=np.float64)
-    if not np.isfinite(given).all():
-        raise ValueError(f"thresholds must be finite numbers, not {given.tolist()}")
+    given = list(thresholds)
+    if not all(map(math.isfinite, given)):
+        raise ValueError(f"thresholds must be finite numbers, not {given}")
     if max_bins is not None and len(given) > max_bins // 2:
         raise ValueError(f"{len(given)} thresholds do not fit in {max_bins} bins")
     usual = _ROUND_SCORES if max_bins is None or max_bins >= 1024 else _ROUND_SCORES[:0]
-    return np.union1d(usual, given) if len(given) else usual
+    return np.union1d(usual, given) if given else usual
 
 
 _ROUND_SCORES = np.sort([edge for k in range(101) for edge in (k / 100, np.nextafter(k / 100, 2))])
@@ -122,7 +136,8 @@ def bin_edges(
     """
     size = len(scores)
     budget = max_bins or size
-    edge = np.ones(size + 1, dtype=bool)
+    edge = np.empty(size + 1, dtype=bool)
+    edge[0] = edge[-1] = True
     apart = edge[1:-1]
     if level == 0:
         np.not_equal(scores[1:], scores[:-1], out=apart)
@@ -131,7 +146,7 @@ def bin_edges(
     # Neighbours lie in different cells of level L if their positions differ at bit L or above.
     scratch = np.empty((3, size + 1), dtype=np.int64) if scratch is None else scratch
     place = positions(scores, out=scratch[0, :size])
-    gaps, ranked = scratch[1:].view(np.uint64)
+    gaps, ranked = scratch[1].view(np.uint64), scratch[2].view(np.uint64)
     np.bitwise_xor(place[1:], place[:-1], out=gaps[1:-1])
     gaps[scores.searchsorted(cuts)] = gaps[0] = gaps[-1] = _WIDEST
     if level:

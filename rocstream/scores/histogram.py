@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_BINS = 16_384
 _SMALL_BATCH = 64
+# A merge costs time in proportion to the bins, so this many events for each are gathered first.
+_GATHERED_PER_BIN = 4
 
 
 class ScoreHistogram(EventCollector["BinTree"]):
@@ -45,6 +47,8 @@ class ScoreHistogram(EventCollector["BinTree"]):
         super().__init__(BinaryLabels(pos_label, neg_label))
         self._budget = Budget(max_bins, tuple(map(check_threshold, thresholds)))
         self._bins = NO_BINS
+        self._uncounted: list[Events] = []
+        self._uncounted_events = 0
 
     @property
     def max_bins(self) -> int | None:
@@ -57,16 +61,26 @@ class ScoreHistogram(EventCollector["BinTree"]):
     ) -> None:
         """Add columns of events. One bad event raises ValueError, and none is added."""
         events = check_events(y_true, y_score, weight, self._labels)
-        if events.size < _SMALL_BATCH or events.size * 16 < len(self._bins):
+        if events.size < _SMALL_BATCH:
             self._append_many(events)
         else:
             self._add_columns(events)
 
     def _take_in(self, events: Events, followed: int) -> None:
         tree = self._tree_for(events.size - followed)
-        self._bins = count(events, self._budget, self._bins, deferring=events.size <= 1 << 16)
+        room = _GATHERED_PER_BIN * max(len(self._bins), 1024) - self._uncounted_events
+        if self._bins.events and events.size < room:
+            self._uncounted.append(events.copy())
+            self._uncounted_events += events.size
+        else:
+            self._count(events)
         if tree and tree.push_many(events.take(slice(followed, None))):
             self._tree = tree
+
+    def _count(self, *more: Events) -> None:
+        events = Events.concatenate([*self._uncounted, *more])
+        bins = count(events, self._budget, self._bins, deferring=events.size <= 1 << 17)
+        self._bins, self._uncounted, self._uncounted_events = bins, [], 0
 
     def _costs(self) -> TreeCosts:
         return TreeCosts(len(self._bins), read_ns=100_000 + 50 * len(self._bins))
@@ -74,14 +88,16 @@ class ScoreHistogram(EventCollector["BinTree"]):
     def _new_tree(self) -> "BinTree":
         from rocstream.scores.tree import BinTree
 
-        return BinTree(self._bins, self._budget)
+        return BinTree(self.bins(), self._budget)
 
     @property
     def events(self) -> int:
-        return self._bins.events + len(self._scores)
+        return self._bins.events + self._uncounted_events + len(self._scores)
 
     def bins(self) -> Bins:
         self._flush()
+        if self._uncounted:
+            self._count()
         return self._bins
 
     @classmethod

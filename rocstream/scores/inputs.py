@@ -32,12 +32,16 @@ class Events(NamedTuple):
         weight = None if self.weight is None else self.weight[rows]
         return type(self)(self.y_true[rows], self.y_score[rows], weight)
 
+    def copy(self) -> Self:
+        weight = None if self.weight is None else self.weight.copy()
+        return type(self)(self.y_true.copy(), self.y_score.copy(), weight)
+
     def weights(self) -> Floats:
         return np.ones(self.size) if self.weight is None else self.weight
 
     def signed_weights(self) -> Floats:
         """Each event's weight, made negative where its label is."""
-        signs = _SIGNS.take(self.y_true.view(np.uint8), mode="clip")
+        signs = _SIGNS.take(self.y_true, mode="clip")
         return signs if self.weight is None else signs * self.weight
 
     @classmethod
@@ -70,7 +74,7 @@ def check_scores(y_score: ArrayLike, ndim: int = 1) -> Floats:
     """Finite scores. The result may share memory with the argument."""
     scores = _numbers(y_score, "y_score", ndim)
     finite = np.isfinite(scores)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:
         place = np.argwhere(~finite)[0]
         raise ValueError(f"score {scores[tuple(place)]} at row {place[0]} is not a finite number")
     return scores
@@ -156,6 +160,8 @@ def _number(value: Any, name: str) -> float:
 
 def _numbers(values: ArrayLike, name: str, ndim: int = 1) -> Floats:
     array = column(values, name, ndim)
+    if array.dtype == np.float64:
+        return array
     if array.dtype.kind in "mMc":
         raise ValueError(f"{name} must hold numbers, not {array.dtype}")
     try:

@@ -60,10 +60,11 @@ def _variance_and_freedom(bins: Bins, auc: float) -> tuple[float, float]:
     for place, weight, squares, size in zip(
         placements(bins), weights, bins.squared_weights, sizes, strict=True
     ):
-        deviations = place - auc
-        share = variance_of_mean(deviations, squares, size)
+        place -= auc
         # What one event of each bin adds to the variance, taking a bin's weights as equal.
-        term = deviations * deviations / (float(squares.sum()) * (size - 1))
+        term = np.square(place, out=place)
+        term *= 1 / ((size if bins.squares is None else float(squares.sum())) * (size - 1))
+        share = dot(squares, term)
         if bins.squares is not None:
             term *= np.divide(squares, weight, out=np.zeros(len(bins)), where=weight > 0)
         variance += share
@@ -78,12 +79,19 @@ def precision_influences(bins: Bins) -> tuple[Floats, Floats]:
     its own precision to the mean.
     """
     tp, fp = bins.tp[:-1], bins.fp[:-1]
-    precision, pull = tp / (tp + fp), bins.positive / (tp + fp) ** 2
+    per_flagged = 1 / (tp + fp)
+    precision = tp * per_flagged
     mean = dot(bins.positive, precision) / bins.positive_weight
-    return (
-        (precision - mean + (pull * fp).cumsum()) / bins.positive_weight,
-        -(pull * tp).cumsum() / bins.positive_weight,
-    )
+    pull = bins.positive * per_flagged
+    pull *= per_flagged
+    of_positive, of_negative = pull * fp, np.multiply(pull, tp, out=pull)
+    of_positive.cumsum(out=of_positive)
+    of_positive += precision
+    of_positive -= mean
+    of_positive /= bins.positive_weight
+    of_negative.cumsum(out=of_negative)
+    of_negative /= -bins.positive_weight
+    return of_positive, of_negative
 
 
 def average_precision_variance(bins: Bins) -> float:

@@ -167,7 +167,7 @@ class BinaryLabels(Labels):
             if labels.dtype.kind in "biuf":
                 positive: Bools = labels.copy() if labels.dtype.kind == "b" else labels == 1
                 positives = np.count_nonzero(positive)
-                if labels.dtype.kind == "b" or np.count_nonzero(labels != 0) == positives:
+                if labels.dtype.kind == "b" or np.count_nonzero(labels) == positives:
                     if positives < len(labels) and self.negative != "0":
                         self.take_negatives(["0"])
                     return positive

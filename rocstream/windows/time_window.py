@@ -24,6 +24,10 @@ from rocstream.windows.panes import Panes, by_pane, histograms
 if TYPE_CHECKING:
     from rocstream.windows.pane_tree import PaneTree
 
+_SMALL_BATCH = 500
+# Counting has a fixed cost for each pane, and events that expire meanwhile need none at all.
+_GATHERED_EVENTS = 1 << 16
+
 
 class TimeWindow(EventCollector["PaneTree"]):
     """The span that ends at the newest event time, in bounded memory.
@@ -60,6 +64,8 @@ class TimeWindow(EventCollector["PaneTree"]):
         self._latest_allowed_s = -math.inf
         self._times: list[float] = []  # of the waiting events
         self._clocked = 0  # how many of those the clock has seen
+        self._uncounted: list[tuple[inputs.Events, Floats]] = []  # the clock has seen these
+        self._uncounted_events = 0
         self._last_read = NO_BINS
 
     def update(
@@ -95,12 +101,12 @@ class TimeWindow(EventCollector["PaneTree"]):
         """Add columns of events, with a column of times or one for all."""
         scores = inputs.check_scores(y_score)
         times = times_s(wall_clock.time() if time is None else time, len(scores))
-        check_not_future(times.max(initial=0), self.max_future_s)
+        check_not_future(times[times.argmax()] if len(times) else 0, self.max_future_s)
         events = inputs.check_columns(y_true, scores, weight, self._labels)
         if events.weight is not None:
             counted = events.weight > 0
             events, times = events.take(counted), times[counted]
-        if events.size < 1000:
+        if events.size < _SMALL_BATCH:
             self._times += times.tolist()
             self._append_many(events)
         else:
@@ -115,13 +121,28 @@ class TimeWindow(EventCollector["PaneTree"]):
         self._add(events, times, followed)
 
     def _add(self, events: inputs.Events, times: Floats, followed: int) -> None:
-        """Count events whose times the clock has seen."""
-        tree, trusted = self._tree_for(events.size - followed), self._clock.trusted
-        for time, rows in by_pane([self._panes], times, trusted):
+        """Take in events whose times the clock has seen."""
+        tree = self._tree_for(events.size - followed)
+        self._uncounted_events += events.size
+        is_due = self._uncounted_events >= _GATHERED_EVENTS or (tree and tree.needs_panes)
+        self._uncounted.append((events if is_due else events.copy(), times))
+        if is_due:
+            self._count()
+        if tree:
+            rest = events.take(slice(followed, None))
+            if tree.push_many(rest.y_score, rest.signed_weights(), times[followed:]):
+                self._tree = tree
+
+    def _count(self) -> None:
+        """Bring the panes up to date."""
+        self._flush()
+        if not self._uncounted:
+            return
+        parts, times = zip(*self._uncounted, strict=True)
+        self._uncounted, self._uncounted_events = [], 0
+        events, trusted = inputs.Events.concatenate(parts), self._clock.trusted
+        for time, rows in by_pane([self._panes], np.concatenate(times), trusted):
             self._panes.add(time, count(events.take(rows), self._budget), trusted)
-        rest = events.take(slice(followed, None))
-        if tree and tree.push_many(rest.y_score, rest.signed_weights(), times[followed:]):
-            self._tree = tree
 
     def _catch_up(self, tree: "PaneTree", row: int) -> bool:
         scores, weights, times = self._scores, self._signed_weights, self._times
@@ -140,7 +161,7 @@ class TimeWindow(EventCollector["PaneTree"]):
         return True
 
     def bins(self) -> Bins:
-        self._flush()
+        self._count()
         self._last_read = self._panes.merged(self._clock.now) or NO_BINS
         return self._last_read
 
@@ -154,7 +175,7 @@ class TimeWindow(EventCollector["PaneTree"]):
         return PaneTree(self.bins(), self._budget, self._panes, self._clock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._flush()
+        self._count()
         budget, clock = self._budget, self._clock.state()
         shape = self.span_s, self.panes, budget.max_bins, self.pos_label, budget.thresholds
         record = pack("time window", (clock, self._panes.state()))

@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 import pytest
 from pytest import approx
 
-from rocstream import MulticlassHistogram, ScoreHistogram, SlidingWindow, compare, rolling_roc_auc
+from rocstream import (
+    MulticlassHistogram,
+    ScoreHistogram,
+    SlidingWindow,
+    TimeWindow,
+    compare,
+    rolling_roc_auc,
+)
 from rocstream.scores.containers import distinct, single, widen
 from rocstream.scores.labels import (
     AmbiguousLabelError,
@@ -318,3 +325,31 @@ def test_a_float32_score_serves_as_a_threshold():
 def test_a_window_keeps_its_fraction_of_a_second():
     assert Window.parse(timedelta(seconds=1.5)) == Window("1.5s", span_s=1.5)
     assert Window.parse(timedelta(days=28)).name == "2419200s"
+
+
+@pytest.mark.parametrize(
+    ("y_true", "y_score", "complaint"),
+    [
+        ([0, 1], [0.5, None], "nan at row 1"),
+        ([0, 1], [0.5, 10**400], "must hold numbers"),
+        ([0, 1], [0.5, np.complex128(1j)], "must hold numbers"),
+        ([0, 1], [0.5, np.ma.masked], "nan at row 1"),
+        ([0, 257], [0.5, 0.6], "label 257"),
+        ([0, 0.5], [0.5, 0.6], "label 0.5"),
+        ([0, None], [0.5, 0.6], "missing"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*masked element")
+def test_a_list_that_only_begins_plainly_is_checked_to_its_end(y_true, y_score, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        ScoreHistogram().update_many(y_true, y_score)
+
+
+@pytest.mark.parametrize("kind", [ScoreHistogram, lambda: TimeWindow("1h")])
+def test_a_gathered_batch_does_not_change_with_the_callers_arrays(kind):
+    scores, y_true = kind(), np.arange(600) % 2 == 1
+    y_score, weight = y_true + 0.0, np.full(600, 2.0)
+    for _ in range(2):
+        scores.update_many(y_true, y_score, weight)
+    y_true[:], y_score[:], weight[:] = True, 0, 5
+    assert (scores.events, scores.roc_auc(), scores.at_threshold(1).tp) == (1200, 1, 1200)

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from rocstream.scores import grid
+from rocstream.scores.grid import (
+    FIRST_CELL,
+    ZONE_EDGES,
+    ZONE_OFFSETS,
+    ZONE_ORIGINS,
+    ZONE_SHIFTS,
+    ZONE_SIGNS,
+)
 from rocstream.scores.kernels import NO_ROOM, OUTGROWN
 from rocstream.scores.kernels.compiling import Array, kernel, step
 from rocstream.scores.kernels.score_tree import RESERVE, Nodes, apply, roc_auc
@@ -13,11 +20,7 @@ from rocstream.scores.kernels.score_tree import RESERVE, Nodes, apply, roc_auc
 # Kernels note the cell that they changed last, and count their changes.
 LEVEL, MAX_BINS, LAST_CELL, CHANGES, CUTS = range(5)
 
-_ZONE_STARTS = grid.ZONE_EDGES[:-1].copy()
-_ZONE_ORIGINS = np.array([zone.origin or 0.0 for zone in grid.ZONES])
-_ZONE_SIGNS = np.array([1 if zone.origin is None else -1 for zone in grid.ZONES])
-_ZONE_SHIFTS = np.array([zone.dropped_bits for zone in grid.ZONES])
-_ZONE_OFFSETS = np.array([zone.offset for zone in grid.ZONES])
+_ZONE_STARTS = ZONE_EDGES[:-1].copy()
 
 
 @step
@@ -39,9 +42,9 @@ def cells_of(layout: Array, score: float) -> Any:
     if not level:
         return score, score
     zone = np.uint64(_count_up_to(_ZONE_STARTS, 0, score) - 1)
-    magnitude = np.float64(abs(score - _ZONE_ORIGINS[zone])).view(np.int64)
-    position = _ZONE_OFFSETS[zone] + _ZONE_SIGNS[zone] * (magnitude >> _ZONE_SHIFTS[zone])
-    first = grid.FIRST_CELL + _count_up_to(layout, CUTS, score)
+    magnitude = np.float64(abs(score - ZONE_ORIGINS[zone])).view(np.int64)
+    position = ZONE_OFFSETS[zone] + ZONE_SIGNS[zone] * (magnitude >> ZONE_SHIFTS[zone])
+    first = FIRST_CELL + _count_up_to(layout, CUTS, score)
     finer = np.int64(first + (position >> level - 1)).view(np.float64) if level > 1 else score
     return np.int64(first + (position >> level)).view(np.float64), finer
 
