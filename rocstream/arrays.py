@@ -27,6 +27,32 @@ def as_floats(numbers: Sequence[float]) -> Floats:
     return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}d").pack(*numbers)))
 
 
+def in_order(values: Floats) -> tuple[Floats, Ints]:
+    """Finite values in ascending order, and the index of each, at twice the speed of `argsort`.
+
+    >>> in_order(np.array([0.5, -2.0, 0.1]))
+    (array([-2. ,  0.1,  0.5]), array([1, 2, 0]))
+    """
+    if len(values) < 1000:
+        order = values.argsort()
+        return values.take(order), order
+    # Sorting values is much faster than sorting indices, so each index rides in the lowest bits.
+    index_bits = (1 << len(values).bit_length()) - 1
+    bits = values.view(np.int64)
+    order = bits >> 63
+    order &= 2**63 - 1
+    order ^= bits  # whole numbers in the order of the floats, whatever their sign
+    order &= ~index_bits
+    order |= np.arange(len(values))
+    order.sort()
+    order &= index_bits
+    ascending = values.take(order)
+    if np.count_nonzero(ascending[1:] < ascending[:-1]):  # some differ in those bits alone
+        mended = ascending.argsort(kind="stable")
+        return ascending.take(mended), order.take(mended)
+    return ascending, order
+
+
 def run_starts(values: NDArray[Any]) -> Ints:
     """The index at which each run of equal values begins.
 

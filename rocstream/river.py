@@ -42,7 +42,10 @@ class _Reader:
             y_pred = self.score(y_pred)
         if w is not UNIT_WEIGHT:
             w = inputs.check_weight(w)
-        return y_pred, w if self.is_positive(y_true) else -w
+        try:
+            return y_pred, w if self._codes[y_true] else -w
+        except (KeyError, TypeError):
+            return y_pred, w if self.is_positive(y_true) else -w
 
     def is_positive(self, label: Any) -> int:
         try:
@@ -61,7 +64,8 @@ class _Reader:
             else:  # it is spelled another way, or the model has not met the class yet
                 classes = _Reader(self._pos_val, None if self._pos_val is True else EVERY_OTHER)
                 y_pred = next((p for name, p in y_pred.items() if classes.is_positive(name)), 0.0)
-        return inputs.check_score(y_pred)
+        is_plain = type(y_pred) is float and math.isfinite(y_pred)
+        return y_pred if is_plain else inputs.check_score(y_pred)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._pos_val, self._labels.neg_labels, self._labels.negative)
@@ -97,7 +101,7 @@ class _Cumulative(_RankingMetric):
         if self.max_bins is not None:
             self._scores.update(weight > 0, score, w if w is UNIT_WEIGHT else abs(weight))
         elif weight:
-            self._scores.add(score, weight)
+            self._scores.change(score, weight)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         """Take back any earlier update, exactly."""
@@ -107,7 +111,7 @@ class _Cumulative(_RankingMetric):
         if weight:
             if not self._scores.holds(score, weight):
                 raise ValueError(_NEVER_ADDED)
-            self._scores.take_back(score, weight)
+            self._scores.change(score, weight, take_back=True)
 
 
 class ROCAUC(_Cumulative):
@@ -124,7 +128,8 @@ class ROCAUC(_Cumulative):
     """
 
     def get(self) -> float:
-        return float(self._scores.roc_auc())
+        auc: float = self._scores.roc_auc()
+        return auc
 
 
 class AveragePrecision(_Cumulative):
@@ -212,14 +217,14 @@ class MacroROCAUC(metrics.base.MultiClassMetric):
 
     def update(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         for tally, score, weight in self._by_class(y_true, y_pred, w):
-            tally.add(score, weight)
+            tally.change(score, weight)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = UNIT_WEIGHT) -> None:
         events = self._by_class(y_true, y_pred, w)
         if not all(tally.holds(score, weight) for tally, score, weight in events):
             raise ValueError(_NEVER_ADDED)
         for tally, score, weight in events:
-            tally.take_back(score, weight)
+            tally.change(score, weight, take_back=True)
 
     def get(self) -> float:
         aucs = [auc for tally in self._tallies if not math.isnan(auc := tally.roc_auc())]
@@ -230,7 +235,8 @@ class MacroROCAUC(metrics.base.MultiClassMetric):
             raise ValueError(f"y_pred must map classes to scores, but is {y_pred!r:.60}")
         scores = [0.0] * len(self.classes)
         for name, score in y_pred.items():
-            scores[self._place(name)] = inputs.check_score(score)
+            is_plain = type(score) is float and math.isfinite(score)
+            scores[self._place(name)] = score if is_plain else inputs.check_score(score)
         true_place, weight = self._place(y_true), inputs.check_weight(w)
         return [
             (tally, scores[place], weight if place == true_place else -weight)

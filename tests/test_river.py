@@ -276,3 +276,20 @@ def test_the_example_raises_an_alarm_after_its_change():
     before, after = output.split("The pattern changes")
     assert "Ranking got worse" in after
     assert "Ranking got worse" not in before
+
+
+def test_events_from_before_the_first_weight_can_still_be_reverted():
+    rng, metric = np.random.default_rng(0), ROCAUC()
+    events = [
+        *zip((rng.random(900) < 0.4).tolist(), rng.random(900).round(3).tolist(), strict=True)
+    ]
+    for event in events:
+        metric.update(*event)
+    for never_added in (True, 2.0), (*events[0], 0.5):
+        with pytest.raises(ValueError, match="not added"):
+            metric.revert(*never_added)
+    metric.update(*events[0], 0.5)
+    for event in events[:600]:
+        metric.revert(*event)
+    metric.revert(*events[0], 0.5)
+    assert metric.get() == pytest.approx(roc_auc_score(*zip(*events[600:], strict=True)))

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rocstream.arrays import Bools, Floats, Ints
+from rocstream.arrays import Bools, Floats, Ints, in_order
 from rocstream.scores import grid
 from rocstream.scores.inputs import MIN_WEIGHT, Events
 
@@ -207,9 +207,7 @@ def merge(parts: Sequence[Bins], budget: Budget = EXACT) -> Bins:
     edges, level = grid.bin_edges(ordered, max(part.level for part in parts), budget.max_bins, cuts)
     bin_of = np.empty(len(score), dtype=np.int64)
     bin_of[order] = _bin_numbers(edges)
-
-    def gather(column: Floats) -> Floats:
-        return np.bincount(bin_of, column).astype(np.float64, copy=False)
+    gather = partial(_sums, bin_of)
 
     positive = np.concatenate([part.positive for part in parts])
     negative = np.concatenate([part.negative for part in parts])
@@ -296,13 +294,17 @@ def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) ->
     all_apart = len(edges) > len(score)
     lowest, squares = score if all_apart else score.take(edges[:-1]), None
 
-    def gather(column: Floats) -> Floats:
-        return column if all_apart else np.add.reduceat(column, edges[:-1])
-
     if weight is not None:
-        by_class = weight * y_true, weight * (1 - y_true)
-        positive, negative = map(gather, by_class)
-        squares = np.array([gather(column * column) for column in by_class])
+        sums = weight, weight * weight
+        if all_apart:
+            sides = np.array([y_true, 1 - y_true], dtype=np.float64)
+            (positive, negative), squares = (sides * column for column in sums)
+        else:
+            places = _bin_numbers(edges)
+            places += (1 - y_true) * len(lowest)
+            (positive, negative), squares = (
+                _sums(places, it, 2 * len(lowest)).reshape(2, -1) for it in sums
+            )
     elif all_apart:
         positive = y_true.astype(np.float64)
         negative = 1 - positive
@@ -319,7 +321,7 @@ def _count_chunk(events: Events, budget: Budget, level: int, deferring: bool) ->
     def excess() -> Floats:
         spread = score.take(edges[1:] - 1) - lowest
         with np.errstate(over="ignore", invalid="ignore"):
-            total = gather(score if weight is None else score * weight)
+            total = np.add.reduceat(score if weight is None else score * weight, edges[:-1])
             return _excess(total - lowest * (positive + negative), spread)
 
     return Bins(
@@ -340,9 +342,10 @@ def _in_score_order(events: Events, labels: Ints) -> tuple[Floats, Ints, Floats 
     """Ascending scores, with their labels as 0 or 1 in `labels`, and their weights."""
     y_true, score, weight = events
     if weight is not None:
-        order = score.argsort()
+        ordered, order = in_order(score)
+        ordered += 0.0  # minus zero becomes zero
         labels[:] = y_true.take(order)
-        return score.take(order) + 0.0, labels, weight.take(order)
+        return ordered, labels, weight.take(order)
     # Sorting values is several times faster than sorting indices. So the label rides in the
     # lowest bit, in the room left by the sign, and each sign is sorted apart.
     keys = score.view(np.uint64) << 1
@@ -375,6 +378,10 @@ def _bin_numbers(edges: Ints) -> Ints:
     numbers = np.zeros(edges[-1], dtype=np.int64)
     numbers[edges[1:-1]] = 1
     return np.add.accumulate(numbers, out=numbers)
+
+
+def _sums(places: Ints, column: Floats, size: int = 0) -> Floats:
+    return np.bincount(places, column, size).astype(np.float64, copy=False)
 
 
 def _steps(totals: Ints) -> Ints:

@@ -145,6 +145,10 @@ class EventCollector(ScoreReads, Generic[Tree]):
         tree = self._eager_tree or self._current_tree()
         return super().average_precision() if tree is None else tree.precision_of(self.bins)
 
+    def prevalence(self) -> float:
+        tree = self._eager_tree
+        return super().prevalence() if tree is None else tree.prevalence()
+
     def _relax(self) -> None:
         """Leave further events for a read to give to the tree."""
         if (tree := self._eager_tree) is not None:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocstream.arrays import Bools, Floats, Ints, Keys
+from rocstream.arrays import Bools, Floats, Ints, Keys, in_order
 from rocstream.scores import intervals
 from rocstream.scores.areas import average_precision, roc_auc, roc_auc_bounds
 from rocstream.scores.bins import Bins, count
@@ -151,8 +151,8 @@ def compare_unpaired(a: ScoreReads, b: ScoreReads, confidence: float = 0.95) -> 
 
 
 def _bin_of(bins: Bins, scores: Floats) -> Ints:
-    order = scores.argsort()  # searching in order is much the faster
-    ordered, index = scores[order], np.empty(len(scores), dtype=np.int64)
+    ordered, order = in_order(scores)  # searching in order is much the faster
+    index = np.empty(len(scores), dtype=np.int64)
     if np.array_equal(ordered, bins.score):
         index[order] = np.arange(len(scores))
     else:

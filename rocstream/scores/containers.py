@@ -215,6 +215,7 @@ _NARROW = {
     4: (np.uint32, 23, _decimal_scales(np.float32)),
 }
 _SCALES_BY_EXPONENT = {power: _NARROW[4][2].item(max(power + 126, 0)) for power in range(-148, 129)}
+_BLOCK_NUMBERS = 8192  # so many stay in the processor's cache
 _ROUNDING = 1.5 * 2**52  # adding it leaves no room for a fraction
 
 
@@ -231,11 +232,15 @@ def widen(numbers: NDArray[Any]) -> Floats:
     if numbers.dtype not in (np.float32, np.float16):
         return wide
     bits, fraction_bits, scales = _NARROW[numbers.itemsize]
-    scale = scales.take(numbers.view(bits) >> fraction_bits, mode="clip")
-    decimal = wide * scale
-    np.rint(decimal, out=decimal)
-    decimal /= scale
-    return np.where(decimal.astype(numbers.dtype) == numbers, decimal, wide)
+    rows = _BLOCK_NUMBERS // max(numbers[:1].size, 1) + 1
+    for start in range(0, len(numbers), rows):
+        narrow, block = numbers[start : start + rows], wide[start : start + rows]
+        scale = scales.take(narrow.view(bits) >> fraction_bits, mode="clip")
+        decimal = block * scale
+        np.rint(decimal, out=decimal)
+        decimal /= scale
+        np.putmask(block, decimal.astype(numbers.dtype) == narrow, decimal)
+    return wide
 
 
 def widen_one(number: np.float32) -> float:

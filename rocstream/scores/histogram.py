@@ -60,7 +60,10 @@ class ScoreHistogram(EventCollector["BinTree"]):
         self, y_true: ArrayLike, y_score: ArrayLike, weight: ArrayLike | None = None
     ) -> None:
         """Add columns of events. One bad event raises ValueError, and none is added."""
-        events = check_events(y_true, y_score, weight, self._labels)
+        self.add(check_events(y_true, y_score, weight, self._labels))
+
+    def add(self, events: Events) -> None:
+        """Add a copy of events that are already checked."""
         if events.size < _SMALL_BATCH:
             self._append_many(events)
         else:

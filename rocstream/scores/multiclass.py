@@ -47,10 +47,10 @@ class ClassReads:
 
     def roc_auc(self, average: Average = "macro") -> float:
         """The plain mean over classes, or the mean weighted by each class's prevalence."""
-        return self._mean(ScoreReads.roc_auc, average)
+        return self._mean(lambda scores: scores.roc_auc(), average)
 
     def average_precision(self, average: Average = "macro") -> float:
-        return self._mean(ScoreReads.average_precision, average)
+        return self._mean(lambda scores: scores.average_precision(), average)
 
     def brier_score(self) -> float:
         """The squared errors summed over classes, as in scikit-learn. Some packages halve it."""
@@ -101,7 +101,8 @@ class MulticlassHistogram(ClassReads):
         inputs.check_length("y_true", len(places), scores.shape[1])
         weights = inputs.check_weights(weight, len(places))
         for index, histogram in enumerate(self._histograms.values()):
-            histogram.update_many(places == index, scores[index], weights)
+            events = inputs.Events(places == index, scores[index], weights)
+            histogram.add(inputs.without_zero_weights(events))
 
     def __add__(self, other: "MulticlassHistogram") -> "MulticlassHistogram":
         if not isinstance(other, MulticlassHistogram):

@@ -30,23 +30,12 @@ class ScoreTree:
     """Events in order of score. A change costs O(log n), and ROC AUC is then at hand.
 
     An event is a score and a signed weight: plus for a positive, minus for a negative, never zero.
-
-    >>> tree = ScoreTree()
-    >>> for score, weight in (0.4, -1.0), (0.8, 1.0), (0.1, 3.0):
-    ...     tree.change(score, weight, ADD)
-    >>> tree.roc_auc()
-    0.25
     """
 
     def __init__(self, bins: Bins = NO_BINS) -> None:
         """Start from bins. If they have weights, none of their events can be taken back."""
         self.nodes = _load(bins)
         self._blocks = None
-
-    def change(self, score: float, weight: float, direction: float) -> None:
-        """`ADD` an event, or `TAKE_BACK` one that is in the tree."""
-        while self._change(self.nodes, score, weight, direction) == NO_ROOM:
-            self._grow_nodes()
 
     def _change_many(
         self, scores: Floats, weights: Floats, directions: Floats, ledgers: bool
@@ -70,9 +59,18 @@ class ScoreTree:
         value: float = precision.average_precision(self.nodes, self._blocks)
         return value
 
-    @cached_property
-    def _change(self) -> Callable[..., float]:
-        return unchecked(score_tree.change, self.nodes, 0.0, 0.0, ADD)
+    def prevalence(self) -> float:
+        positive, negative = self.nodes["positive"].item(0), self.nodes["negative"].item(0)
+        return float(positive / (positive + negative)) if positive + negative else math.nan
+
+    def entries(self) -> tuple[Floats, Floats, Floats]:
+        """The scores in ascending order, with the weight of each class."""
+        nodes = self.nodes[self.nodes["child"][0, :1]]
+        while True:
+            used = np.arange(WIDTH) < nodes["length"][:, None]
+            if not nodes["height"][0]:
+                return nodes["score"][used], nodes["positive"][used], nodes["negative"][used]
+            nodes = self.nodes[nodes["child"][used]]
 
     @cached_property
     def _roc_auc(self) -> Callable[..., float]:

@@ -246,3 +246,13 @@ def test_nonsense_under_a_good_checksum_is_refused_or_harmless():
             assert 0 <= opened.roc_auc() <= 1
             assert 0 <= opened.average_precision() <= 1
     assert refused > 140
+
+
+@pytest.mark.parametrize("centre", [-3.0, 0.0, 1.0, 1.7e308])
+def test_weighted_scores_that_differ_in_their_last_bits_keep_their_order(centre):
+    rng = np.random.default_rng(0)
+    y_true, steps = rng.random(3000) < 0.4, rng.integers(-900, 900, 3000)
+    weight, histogram = rng.uniform(0.1, 3, 3000), ScoreHistogram()
+    histogram.update_many(y_true, centre + steps * abs(np.spacing(centre)), weight)
+    expected = metrics.roc_auc_score(y_true, steps, sample_weight=weight)
+    assert histogram.roc_auc() == pytest.approx(expected, abs=1e-12)

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from pytest import approx
+from sklearn.metrics import roc_auc_score
 
-from rocstream import ScoreHistogram
+from rocstream import MulticlassHistogram, ScoreHistogram
 from tests.routes import has_tree, take_route
 from tests.shapes import SHAPES, shaped
 
@@ -48,3 +49,15 @@ def test_frequent_reads_bring_the_tree_by_themselves():
     assert (live.roc_auc(), live.average_precision()) == areas(whole)
     assert has_tree(live) and not has_tree(whole)
     assert np.array_equal(live.bins().positive, whole.bins().positive)
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted"])
+def test_each_class_gets_a_tree_too(monkeypatch, average):
+    take_route(monkeypatch, "tree")
+    rng, live = np.random.default_rng(0), MulticlassHistogram(range(3))
+    y_true, y_score = rng.choice(3, 300, p=[0.7, 0.2, 0.1]), rng.dirichlet(np.ones(3), 300)
+    for event in zip(y_true, y_score, strict=True):
+        live.update(*event)
+        found = live.roc_auc(average)
+    assert found == approx(roc_auc_score(y_true, y_score, average=average, multi_class="ovr"))
+    assert has_tree(live[0])

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from rocstream.arrays import Bools, Floats
+from rocstream.arrays import Bools, Floats, in_order
 from rocstream.scores.kernels.compiling import Array, kernel, step
 
 _DIGIT_BITS = 5
@@ -19,9 +19,9 @@ _ROW = np.dtype([("counts", "i4", _BASE)])
 
 
 def roc_aucs(y_true: Bools, y_score: Floats, window: int) -> Floats:
-    order = y_score.argsort()
+    ascending, order = in_order(y_score)
     ranks = np.empty_like(order)
-    highest = _rank(y_score[order], order, ranks) + 1
+    highest = _rank(ascending, order, ranks) + 1
     rows = [
         (highest >> bits + _DIGIT_BITS) + 1 for bits in range(0, highest.bit_length(), _DIGIT_BITS)
     ]

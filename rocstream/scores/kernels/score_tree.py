@@ -260,6 +260,17 @@ def roc_auc(nodes: Nodes) -> float:
 
 
 @kernel
+def has_class_at(nodes: Nodes, score: float, signed_weight: float) -> bool:
+    """Whether any event of this weight's class has this score."""
+    node = nodes[nodes[0].child[0]]
+    while node.height:
+        node = nodes[node.child[_count_up_to(node, score) - 1]]
+    slot = _count_up_to(node, score) - 1
+    weights = node.positive if signed_weight > 0 else node.negative
+    return bool(slot >= 0 and node.score[slot] == score and weights[slot] > 0)
+
+
+@kernel
 def change(nodes: Nodes, score: float, weight: float, direction: float) -> Any:
     """Add an event (1) or take one back (-1). Returns ROC AUC, or `NO_ROOM` with nothing done."""
     if nodes[0].spares < RESERVE:
