@@ -1,6 +1,5 @@
 """Reading CSV and TSV. Every cell is read as text, so no type is ever guessed."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -18,7 +17,8 @@ from rocstream.decode.decimals import DecimalMark, NumberColumn
 from rocstream.decode.errors import MAX_EVENT_BYTES, InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.framing import too_large, whole_lines
-from rocstream.decode.headers import match_fields
+from rocstream.decode.headers import listing, match_fields
+from rocstream.decode.later_headers import LaterHeaders, cells_of
 from rocstream.decode.paths import splits
 from rocstream.decode.quotes import QUOTED_CELL, whole_rows
 from rocstream.decode.tables import SAMPLE_ROWS, column_events, stored_names
@@ -43,20 +43,25 @@ class DelimitedTable:
     ) -> None:
         blocks = whole_lines(_with_line_feeds(chunks))
         header, rest = _find_header(blocks, fields)
+        self._asked, self._constants = fields, constants
+        self._blocks = chain([rest], blocks)
+        self._take_header(header, rest)
+        self._decimal = DecimalMark(fields.decimal, header.delimiter)
+
+    def _take_header(self, header: _Header, rest: bytes) -> None:
         found = [name for name in header.names if name]
         self.fields = fields = match_fields(
-            fields,
-            found + [name for name in constants if name not in found],
+            self._asked,
+            found + [name for name in self._constants if name not in found],
             found.__contains__,
             lambda: _first_rows(header, rest),
         )
-        self._blocks, self._constants = chain([rest], blocks), constants
         self._names, self._delimiter = header.names, header.delimiter
         self._places = {name: str(header.names.index(name)) for name in stored_names(found, fields)}
         self._width_is_sure = False
-        self._decimal = DecimalMark(fields.decimal, header.delimiter)
         numeric = {*map(fields.spelled, (*fields.scores, fields.weight or ""))}
         self._numeric = [name for name in self._places if name in numeric]
+        self._later = LaterHeaders(header.names, [*self._places], header.delimiter)
 
     def batches(self) -> Iterator[RawEvents]:
         for block in whole_rows(self._blocks, self._delimiter.encode()):
@@ -64,8 +69,23 @@ class DelimitedTable:
                 yield too_large()
             elif isinstance(block, Rejection):
                 yield RawEvents(1, {}, [block])
-            elif block and not block.isspace():
-                yield self._split(block)
+            else:
+                yield from self._sections(block)
+
+    def _sections(self, block: bytes) -> Iterator[RawEvents]:
+        """Files that were put end to end may each have their columns in another order."""
+        while True:
+            before, names, block = self._later.partition(block)
+            if before and not before.isspace():
+                yield self._split(before)
+            if not names:
+                return
+            if self.fields.one_header:
+                raise InputError(
+                    f"a second header has other columns than the first: {listing(names)}. "
+                    "Keep each layout in a file of its own"
+                )
+            self._take_header(_Header(0, names, self._delimiter), block)
 
     def _split(self, block: bytes) -> RawEvents:
         if not block.isascii():
@@ -152,7 +172,7 @@ def _with_line_feeds(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _first_rows(header: _Header, block: bytes) -> list[Any]:
     lines = block[: 1 << 18].decode(errors="replace").splitlines()[: SAMPLE_ROWS + 1]
-    rows = (_cells(line, header.delimiter) for line in lines)
+    rows = (cells_of(line, header.delimiter) for line in lines)
     whole = (row for row in rows if len(row) == len(header.names))
     return [{n: cell or None for n, cell in zip(header.names, row, strict=True)} for row in whole]
 
@@ -181,7 +201,7 @@ def _find_header(blocks: Iterator[bytes | None], fields: Fields) -> tuple[_Heade
         for line in islice(re.finditer(rb"[^\r\n]+", block), MAX_TITLE_LINES - seen):
             seen += 1
             for delimiter in _DELIMITERS:
-                cells = _cells(line[0].decode(errors="replace"), delimiter)
+                cells = cells_of(line[0].decode(errors="replace"), delimiter)
                 known = len(names & {*map(fold, cells)})
                 if (known, len(cells)) > (best.known, len(best.names)) and any(cells):
                     best, rest = _Header(known, cells, delimiter), block[line.end() :]
@@ -195,11 +215,3 @@ def _find_header(blocks: Iterator[bytes | None], fields: Fields) -> tuple[_Heade
     if not best.names:
         raise InputError("the input is empty")
     return best, rest
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return []
-    return [cell.strip() for cell in cells]

@@ -63,6 +63,8 @@ class Fields:
     """``.`` or ``,``: the decimal mark in CSV whose numbers are ambiguous without it."""
     encoding: str = "UTF-8"
     """Of a text file or a pipe. Messages are always UTF-8."""
+    one_header: bool = False
+    """Whether to refuse CSV in which a later header has other columns than the first."""
 
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False)
     """How one file spells each name. `match_fields` fills this in."""

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 from rocstream.batch import Decoded
@@ -129,7 +130,7 @@ def _decode_together(bundle: list[_Loaded], fields: Fields) -> Iterator[Decoded]
 
         return read_tables(rows, [each.span.part.keys for each in bundle], fields)
     text = _Text(first.span.name, b"".join([first.header, *rows]))
-    return read_file(text, fields, constants=first.span.part.keys)
+    return read_file(text, replace(fields, one_header=True), constants=first.span.part.keys)
 
 
 class _Text:

@@ -95,3 +95,22 @@ def test_quoted_cells_are_read_as_written(path, end):
 def test_percentages(path, cells):
     content = "label,score\n" + "".join(f"1,{cell}\n" for cell in cells)
     assert column(read(path, content), "scores") == [[0.7], [0.123]]
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        "score,label\n1,0\n",
+        '\ufeff"Score", LABEL\r\n1,0\r\n',
+        "note,score,shop,label\nscore,1,c,0",
+    ],
+)
+def test_files_put_end_to_end_may_order_their_columns_differently(path, second):
+    found = read(path, 'label,score,shop\n1,0.75,"a\nscore,label\n"\n' + second)
+    assert (column(found, "scores"), column(found, "label")) == ([[0.75], [1]], [1, 0])
+    assert not found[1]
+
+
+def test_a_later_header_that_lacks_a_field_stops_the_reading(path):
+    with pytest.raises(InputError, match="no field 'score'"):
+        read(path, CLEAN + "label,shop,amount\n1,c,12\n")
