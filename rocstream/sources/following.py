@@ -8,6 +8,7 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rocstream.batch import Decoded
@@ -21,6 +22,7 @@ from rocstream.sources.background import Background
 from rocstream.sources.files import DECODING_WAIT_S, Disorder, delivery_of, frees_the_gil, title_of
 from rocstream.sources.ledger import Ledger
 from rocstream.sources.marks import Mark, checksum_of_ends
+from rocstream.sources.overlap import Overlap
 from rocstream.sources.parts import find_parts, is_remote
 from rocstream.sources.reading import PartError, read_span, read_spans
 from rocstream.sources.sorting import in_time_order
@@ -53,6 +55,8 @@ class FollowedFiles(Source):
     """With `by_time`, or with more than one file, each round is put in order of time."""
 
     def __init__(self, name: str, paths: Sequence[str], fields: Fields, by_time: bool) -> None:
+        # Rows that are added later are read under the first header.
+        fields = replace(fields, one_header=True)
         self.name, self.title, self.behind = name, title_of(paths), True
         self._paths, self._fields, self._by_time = sorted(paths), fields, by_time
         self._ledger = Ledger(self._paths, fields)
@@ -114,7 +118,8 @@ class FollowedFiles(Source):
             by_time = self._by_time or len(spans) > 1 or not ledger.one_file
             try:
                 begun = _Round(ledger.count(spans), spans, by_time)
-                events = self._events_of(begun, 0)
+                overlap = None if ledger.one_file else Overlap(ledger.marks, spans)
+                events = self._events_of(begun, 0, overlap)
                 first = _first_events(events)
             except PartError as error:
                 spans = [span for span in spans if span.part is not error.part]
@@ -122,15 +127,21 @@ class FollowedFiles(Source):
                     raise
                 ledger.set_aside(error.part, error)
                 continue
-            ledger.accept(spans, begun.marks, first[-1].batch if first else None)
+            if overlap:
+                begun = begun._replace(marks=overlap.remembered(begun.marks))
+            ledger.accept(spans, begun.marks)
             yield from itertools.chain([begun], first, events)
             return
 
-    def _events_of(self, chosen: _Round, skip: int) -> Iterator[Decoded]:
+    def _events_of(
+        self, chosen: _Round, skip: int, overlap: Overlap | None = None
+    ) -> Iterator[Decoded]:
         spans = chosen.spans
         self._items.ahead = chosen.by_time or frees_the_gil(spans)
         if chosen.by_time:
-            return in_time_order(read_spans(spans, self._fields), skip, not self._ledger.one_file)
+            events = read_spans(spans, self._fields)
+            events = overlap.watch(events) if overlap else events
+            return in_time_order(events, skip, not self._ledger.one_file)
         return self._disorder.watch(read_span(spans[0], self._fields, skip))
 
     def standings(self) -> list[Standing]:

@@ -4,12 +4,10 @@ import logging
 import math
 import re
 import time
-import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from rocstream.batch import Batch
 from rocstream.decode.errors import InputError
 from rocstream.decode.fields import Fields
 from rocstream.decode.files import naming
@@ -29,7 +27,6 @@ SHORT_STILL_S, LONG_STILL_S = 3.0, 300.0
 _RIPEN_S = 1.0
 _RETRY_S = 60.0
 _QUICK_CHECK_BYTES = 16 << 20
-_TELLING_EVENTS = 16
 _ROTATION_PAUSES_S = 0.05, 0.5
 _MAX_GONE = 100_000
 
@@ -199,24 +196,10 @@ class Ledger:
             log.warning("%s. It is left for now, and will be tried again", error)
         self._failures[part.name] = _Failure(part.stamp, time.time(), str(error))
 
-    def accept(self, spans: Iterable[Span], marks: dict[str, Mark], first: Batch | None) -> None:
-        """Take up the marks of `count`. Given the `first` events, it can tell parts that replace
-        others, as when a job writes its output again under new names."""
-        checksum = None
-        if first is not None and len(first) >= _TELLING_EVENTS:
-            told = first.take(slice(_TELLING_EVENTS))
-            times = b"" if told.time is None else told.time.tobytes()
-            checksum = zlib.crc32(told.scores.tobytes() + times)
-            for name in self.marks.keys() - self.parts.keys():
-                if self.marks[name].first_events == checksum:
-                    raise StateError(
-                        f"{name} has gone, and new parts hold events that were counted already. "
-                        "Use another --state-dir, or --no-state"
-                    )
+    def accept(self, spans: Iterable[Span], marks: dict[str, Mark]) -> None:
+        """Take up the marks of `count`."""
         self.marks = marks
         for span in spans:
-            if not span.start:
-                marks[span.name] = marks[span.name]._replace(first_events=checksum)
             self._failures.pop(span.part.name, None)
 
     def _failed(self, part: Part) -> bool:

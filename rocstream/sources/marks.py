@@ -2,7 +2,7 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from rocstream.decode.compression import codec_of, unpacked
@@ -26,8 +26,8 @@ class Mark(NamedTuple):
     """The part's, if it has not changed since all of those bytes were last read."""
     open_ended: bool = False
     """Whether its writer has been seen to leave a whole row with no line end."""
-    first_events: int | None = None
-    """A checksum of the first events that were read with it, whatever their format and labels."""
+    runs: Sequence[int] = ()
+    """Hashes of some of the events that were read with it. See `overlap`."""
 
     def extended(self, span: Span) -> "Mark":
         part, end = span.part, span.end
@@ -40,7 +40,7 @@ class Mark(NamedTuple):
                 self.open_ended and span.start == self.size
             )
         stamp = self.stamp if self.size else part.stamp
-        return Mark(end, checksum, opening, ends, stamp, open_ended, self.first_events)
+        return Mark(end, checksum, opening, ends, stamp, open_ended, self.runs)
 
     def fits(self, part: Part, quickly: bool = False) -> bool:
         """Whether the part begins with the bytes that were counted."""

@@ -243,6 +243,46 @@ def test_parts_that_are_written_again_under_new_names_are_refused():
         assert follower.scores == [*range(40)]
 
 
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_compaction_is_refused_while_the_old_parts_are_still_there(dated):
+    def part(numbers):
+        return table([*numbers]).drop(columns=[] if dated else ["timestamp"])
+
+    os.mkdir("lake")
+    for start in range(0, 400, 50):
+        part(range(start, start + 50)).to_parquet(f"lake/{start:03}.parquet")
+    with closing(Follower("lake")) as follower:
+        follower.catch_up()
+        part([*range(395, 450)]).to_parquet("lake/400.parquet")  # a few rows twice are let through
+        counted = [*follower.catch_up()]
+        assert len(counted) == 455
+        follower.restart()
+        part([*range(900, 950), *range(100, 300)]).to_csv("compacted.csv", index=False)
+        os.rename("compacted.csv", "lake/compacted.csv")
+        with pytest.raises(StateError, match=r"counted already.*compacted"):
+            follower.catch_up()
+        assert follower.scores == counted
+
+
+def test_parts_with_few_distinct_events_are_not_taken_for_each_other():
+    os.mkdir("lake")
+    draws = random.Random(0)
+    with closing(Follower("lake")) as follower:
+        for part in range(6):
+            scores = draws.choices([0, 1, 2], [50, 1, 1], k=300)
+            write(f"lake/{part}.csv", "label,score\n" + "".join(f"1,{it}\n" for it in scores))
+            assert len(follower.catch_up()) == 300 * (part + 1)
+
+
+def test_a_followed_file_must_keep_to_its_first_header():
+    write("a.csv", "label,score\n1,0\n")
+    with closing(Follower("a.csv")) as follower:
+        follower.catch_up()
+        write("a.csv", "score,label\n1,0\n", "a")
+        assert follower.catch_up() == [0]
+        assert "second header" in follower.source.not_ready()
+
+
 def test_a_restart_within_a_round_goes_on_after_its_last_event(monkeypatch):
     monkeypatch.setattr("rocstream.sources.sorting._BLOCK_EVENTS", 10)
     monkeypatch.setattr("rocstream.sources.sorting._BATCH_EVENTS", 10)
