@@ -15,7 +15,13 @@ from rocstream.commands.references import load_reference
 from rocstream.decode.errors import InputError
 from rocstream.decode.headers import listing
 from rocstream.errors import UserError
-from rocstream.monitor.periods import ReportCounts, check_period, period_results, reference_results
+from rocstream.monitor.periods import (
+    ReportCounts,
+    check_period,
+    period_results,
+    reference_results,
+    without_strays,
+)
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.requirements import Requirement, outcomes
 from rocstream.monitor.settings import ANY_MODEL, WHOLE_STREAM, MonitorSettings
@@ -123,6 +129,8 @@ def _read(
             f"--period needs times, and {title} has none: name their field with --time"
         )
     by_time |= any(source.sorted_by_time for source in sources)
+    if period:
+        histograms = without_strays(histograms, period, snapshot)
     periods = period_results(histograms, monitoring)
     return Report(title, snapshot, join, by_time, settings.model, period, periods)
 

@@ -23,8 +23,9 @@ from rocstream.eventtime.consensus import (
 )
 from rocstream.eventtime.times import is_ascending
 
-# Until blocks can agree, a sequence ends at its newest time, unless that alone is this far ahead.
+# While it is young, a sequence ends at its newest time, unless that alone is this far ahead.
 _LONE_JUMP_S = 60 * 86_400.0
+_SHORT_EVENTS_TO_A_STRAY = 20
 _MAX_SUSPECTS = 4096
 # At each multiple of this many events, a jump that has since been refuted is taken back.
 _REVIEW_EVENTS = 8192
@@ -93,7 +94,8 @@ class Clock:
         """Where time stands if a run of suspects too long to be strays is a real jump."""
         run, step = self._run, max(self._consensus.reach / REACH, LATENESS_S)
         start = self._ahead.max(where=self._ahead <= self._explained, initial=start)
-        if len(run) > self._events // EVENTS_TO_A_STRAY:
+        lone = len(run) == 1 and run[0] - _LONE_JUMP_S > self.trusted > -math.inf
+        if len(run) > self._events // EVENTS_TO_A_STRAY and not lone:
             young = self._events < EVENTS_TO_A_STRAY
             jump = run[-1] if young else np.minimum(run[1:], run[:-1]).max()
             start, step = max(start, jump), max(step, 2 * (jump - np.median(run)))
@@ -239,6 +241,8 @@ class Clock:
         A sparse stream would otherwise wait hours for enough events to confirm a jump, and the
         last second of a daily batch would wait for the next day's.
         """
+        if quiet_s == math.inf and self.first_times[1] == -math.inf:
+            self._begin_without_blocks()
         if quiet_s >= _QUIET_S and len(self._ahead):
             if self._events < EVENTS_TO_A_STRAY and self._before_doubt is None:
                 self._before_doubt = self.trusted
@@ -251,6 +255,16 @@ class Clock:
         if quiet_s >= _BURST_OVER_S and in_burst and self._events > self._closed_events:
             self._closed = math.floor(max(self.trusted, self._closed)) + 1.0
             self._closed_events = self._events
+
+    def _begin_without_blocks(self) -> None:
+        """In a short sequence, a few times that lie far before all the rest are strays."""
+        times = self._ahead
+        for strays in range(len(times) // _SHORT_EVENTS_TO_A_STRAY, 0, -1):
+            start, span_s = float(times[strays]), times[-1 - strays] - times[strays]
+            if start - times[strays - 1] > max(_LONE_JUMP_S, span_s):
+                self._consensus.first_times = [start - APART_S, start]
+                self.misdated["behind"] += strays
+                return
 
     def state(self) -> dict[str, Any]:
         """Plain data for `rocstream.packing`."""

@@ -25,7 +25,7 @@ REACH = 12
 # However long the sequence, this many blocks confirm a jump, and this many can refute one.
 _CONFIRMING_BLOCKS, _REFUTING_BLOCKS = 64, 32
 # A whole block that lies this far before those that follow it has times such as zero.
-_AGES_S = 10 * 365 * 86_400.0
+AGES_S = 10 * 365 * 86_400.0
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Consensus:
 
     def _begin(self, uppers: Floats, spreads: Floats) -> None:
         lowers = uppers - spreads
-        typical = float(lowers[lowers > lowers[-1] - _AGES_S].min())
+        typical = float(lowers[lowers > lowers[-1] - AGES_S].min())
         self.first_times = [typical - max(REACH * float(np.sort(spreads)[1]), APART_S), typical]
 
     def _step(self, lowest: float, upper: float, far: float) -> float:

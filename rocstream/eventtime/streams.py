@@ -16,6 +16,7 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.batch import NO_NAME, Batch, Names, by_name
 from rocstream.eventtime.clock import Clock
+from rocstream.eventtime.consensus import AGES_S
 from rocstream.logs import Throttle, log
 
 IDLE_S = 10.0
@@ -71,7 +72,7 @@ class Stream:
         A label names no model, and its stamp must stay near its prediction's. So `for_join` there
         is a clock for each of the two sides, and none for each model.
         """
-        times = self.times(batch, arrival)
+        times = self.times(batch, arrival, for_join)
         if times is None:
             return batch
         self._heard_at, self._settled_s = time.monotonic(), 0.0
@@ -84,12 +85,17 @@ class Stream:
                 stamps[rows] = self._stamp(model, times[rows])
         return replace(batch, time=times, stamp=stamps)
 
-    def times(self, batch: Batch, arrival: Arrival) -> Floats | None:
+    def times(self, batch: Batch, arrival: Arrival, for_join: bool = False) -> Floats | None:
         """Amid dated events, one with no time takes that of the event before it.
 
         Its arrival would make a stray of it in a backlog. That serves only in a long run of them.
+        A time of zero amid real dates is an unset field, and `for_join` it counts as none: the row
+        would find no partner, and sorting would take it from its place.
         """
         times = np.full(len(batch), np.nan) if batch.time is None else batch.time
+        if for_join and not times.all():
+            newest = np.fmax.accumulate(np.append(self._last_time, times))[1:]
+            times = np.where((times == 0) & (newest > AGES_S), np.nan, times)
         if not (missing := np.isnan(times)).any():
             self.dated, self._last_time, self._undated_run = True, float(times[-1]), 0
             return times
@@ -178,6 +184,7 @@ class Timekeeper:
         self._streams: dict[str, Stream] = {}
         # The foremost time of any stream at moments of the last `FRESH_S`, and just before.
         self._foremost = deque([(-math.inf, -math.inf)])
+        self._announced = -math.inf
         self._throttle = Throttle(600.0)
         self._logged = Counter[str]()
 
@@ -224,12 +231,18 @@ class Timekeeper:
         stream = self._streams.get(standing.stream)
         return max(standing.passed, stream.passed if stream else -math.inf)
 
+    @property
+    def foremost(self) -> float:
+        """The latest time that any stream has passed. It goes back if that proves a stray's."""
+        return max([self._announced, *(stream.passed for stream in self._streams.values())])
+
     def watermark(self, standings: Iterable[Standing], finished: bool = False) -> float:
         """The time that every stream has passed, but for the idle ones."""
         for stream in self._streams.values():
             stream.settle(finished)
         found = [(standing, self.passed(standing)) for standing in standings]
         foremost = max((passed for _, passed in found), default=-math.inf)
+        self._announced = max((standing.passed for standing, _ in found), default=-math.inf)
         now, history = time.monotonic(), self._foremost
         if now - history[-1][0] > 0.1:
             history.append((now, foremost))

@@ -140,6 +140,19 @@ class LabelJoin:
             if stop_s == watermark_s:
                 return
 
+    @property
+    def watermark_s(self) -> float:
+        return self._progress.watermark_s
+
+    def go_back(self, time_s: float) -> None:
+        """Event time has followed strays, and really stands no later than this.
+
+        What has expired meanwhile is gone, but the rows to come wait from their own stamps.
+        """
+        self._progress.watermark_s = -math.inf
+        self._progress.last_label_time = min(self._progress.last_label_time, time_s)
+        self._feed.start_over(time_s)
+
     def conclude(self) -> Iterator[FeedTrouble]:
         """The input has ended, so judge the feed by all that has come."""
         yield from self._feed.conclude(self._progress.watermark_s, self._remembered.labels)

@@ -1,5 +1,6 @@
 """Results by calendar period in UTC, for reports and for Spark alike."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, cast, get_args
@@ -171,6 +172,25 @@ class ReportCounts(PeriodCounts):
                 it: merge([bins], self._budget) for it, bins in self.histograms.items()
             }
             self.bins = sum(map(len, self.histograms.values()))
+
+
+def without_strays(
+    histograms: dict[Group, Bins], period: CalendarPeriod, snapshot: Snapshot
+) -> dict[Group, Bins]:
+    """Leave out the periods before and after all the real times, if only strays are in them."""
+    strays = snapshot.misdated.get("ahead", 0) + snapshot.misdated.get("behind", 0)
+    if not (strays and histograms and snapshot.series):
+        return histograms
+    first_s = min(series.first_event_time for series in snapshot.series)
+    last_s = max(snapshot.window_end or first_s, *(it.last_event_time for it in snapshot.series))
+    first, last = period_starts(np.array([first_s, max(first_s, last_s)]), period).tolist()
+    outside = {group for group in histograms if not first <= (group[1] or 0) <= last}
+    events = Counter[SeriesKey]()
+    for group in outside:
+        events[group[0]] += histograms[group].events
+    if max(events.values(), default=0) > strays:
+        return histograms
+    return {group: bins for group, bins in histograms.items() if group not in outside}
 
 
 def period_results(

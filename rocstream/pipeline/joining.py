@@ -13,6 +13,7 @@ import numpy as np
 from rocstream.batch import NO_LABEL, Batch, Role
 from rocstream.drift.results import FeedTrouble, Kind
 from rocstream.errors import UserError
+from rocstream.eventtime.consensus import APART_S
 from rocstream.join import DELAY_BUCKETS_S, Joined, JoinStats, LabelJoin, Matured, Released
 from rocstream.metrics import Sample
 
@@ -76,7 +77,12 @@ class Joining:
     def foresee(self, predictions: Batch, labels: Batch) -> None:
         self._join.foresee(predictions, labels)
 
-    def take(self, batch: Batch) -> list[Batch]:
+    def take(self, batch: Batch, foremost: float = math.inf) -> list[Batch]:
+        """`foremost` is the latest time that any stream has passed, with this batch."""
+        if foremost < self._join.watermark_s - APART_S:
+            self._held.clear()
+            self._passed = self._passed_before_hold = self._expired = -math.inf
+            self._join.go_back(foremost)
         if self._lacks_a_wait and _has_dated_predictions(batch):
             raise UserError(_WAIT_NEEDED)
         # A live sender's order means little, so a late event keeps its time while it can match.

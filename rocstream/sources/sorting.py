@@ -62,7 +62,9 @@ def numbered(batch: Batch) -> Decoded:
 
 def with_times(batch: Batch, stream: Stream) -> Batch:
     """An event with no time takes that of the one before it in the file."""
-    return replace(batch, time=stream.times(batch, None)) if len(batch) else batch
+    if not len(batch):
+        return batch
+    return replace(batch, time=stream.times(batch, None, for_join=batch.id is not None))
 
 
 def undated_after(last_s: float, batch: Batch) -> Batch:

@@ -83,6 +83,12 @@ class LabelFeed:
         codes |= buckets(labelled - predicted) | (_PAIR if first else _CORRECTION) << _KIND_SHIFT
         self._counts.note(np.maximum(predicted, labelled), codes)
 
+    def start_over(self, time_s: float) -> None:
+        """Event time has gone back. What is known of delays stays, and so does an open incident."""
+        self._counts, self._demand = MinuteCounts(), Demand()
+        self._course, self._pulses = _Course(), []
+        self.delays.matured_before = min(self.delays.matured_before, time_s)
+
     @property
     def reviewed_s(self) -> float:
         return self._course.reviewed * MINUTE_S
