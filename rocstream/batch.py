@@ -65,14 +65,16 @@ class Names(NamedTuple):
         return cls(np.fromiter(map(places.__getitem__, values), np.int32, len(values)), [*places])
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
-        return type(self)(self.codes[rows], self.names)
+        """The rows are given by their numbers."""
+        codes = self.codes[rows] if isinstance(rows, slice) else self.codes.take(rows)
+        return type(self)(codes, self.names)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         union = cls.of([name for part in parts for name in part.names])
         offsets = np.cumsum([0, *(len(part.names) for part in parts)])
-        codes = [union.codes[at + part.codes] for at, part in zip(offsets, parts, strict=False)]
-        return cls(np.concatenate(codes), union.names)
+        codes = (union.codes[at:].take(it.codes) for at, it in zip(offsets, parts, strict=False))
+        return cls(np.concatenate([*codes]), union.names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rocstream.arrays import Bools, Floats, Keys
 from rocstream.batch import NO_LABEL, NO_NAME, NO_SEGMENT, VERSION_FIELD, Batch, Decoded, Names
-from rocstream.decode.columns import Column, RawEvents, RowErrors, fill_in
+from rocstream.decode.columns import Column, RawEvents, RepeatedColumn, RowErrors, fill_in
 from rocstream.decode.errors import InputError
 from rocstream.decode.faults import Faults
 from rocstream.decode.fields import Fields
@@ -206,7 +206,9 @@ class Checker:
 
 
 def _column(raw: RawEvents, name: str) -> Column:
-    return raw.columns[name] if name in raw.columns else ListColumn([None] * raw.size)
+    if name in raw.columns:
+        return raw.columns[name]
+    return RepeatedColumn(ListColumn([None]), np.zeros(raw.size, np.int64))
 
 
 def _within(errors: RowErrors, rows: Bools | None) -> RowErrors:

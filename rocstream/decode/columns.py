@@ -109,7 +109,7 @@ class RawEvents(NamedTuple):
 def batch_events(fields: Fields) -> int:
     """How many events of a file to hold at once."""
     # With ``*`` each row of a table may be many events.
-    most = 10_000 if any("*" in name for name in fields.names) else 100_000
+    most = 10_000 if any("*" in name for name in fields.names) else 200_000
     return min(most, 4_000_000 // fields.score_rows)
 
 

@@ -41,10 +41,11 @@ class Partners:
         self._fates = np.full(len(predictions) + len(labels), TANGLED, np.int32)
         self._row_mask = np.uint64(2 ** len(self._fates).bit_length() - 1)
         self.of_predictions, self.of_labels = np.split(self._fates, [len(predictions)])
+        self._self_labelled = (predictions.label != NO_LABEL).nonzero()[0]
         with ThreadPoolExecutor(2) as threads:
             [*threads.map(self._propose, self._sorted_keys())]
             [*threads.map(self._confirm, range(0, len(labels), _PIECE_ROWS))]
-        self.of_predictions[predictions.label != NO_LABEL] = TANGLED
+        self.of_predictions[self._self_labelled] = TANGLED
 
     def _sorted_keys(self) -> list[Keys]:
         """The high bits of each id above its row's number, in pieces that share no id."""
@@ -74,7 +75,9 @@ class Partners:
         rows = start + (self.of_labels[start : start + _PIECE_ROWS] >= 0).nonzero()[0]
         partners = self.of_labels.take(rows).astype(np.int64)
         plain = _ids(predictions).take(partners) == _ids(labels).take(rows)
-        plain &= (labels.label.take(rows) > NO_LABEL) & (predictions.label[partners] == NO_LABEL)
+        plain &= labels.label.take(rows) > NO_LABEL
+        if len(self._self_labelled):
+            plain &= predictions.label.take(partners) == NO_LABEL
         # An input with no times is read before the other, and the labels are if neither has any.
         later = np.zeros(len(rows), bool)
         if labels.time is not None:

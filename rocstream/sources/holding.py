@@ -27,35 +27,54 @@ class Held(NamedTuple):
 
 
 def hold(events: Iterator[Decoded]) -> tuple[Held | None, Iterator[Decoded]]:
-    """The input, and its events as `in_time_order` gives them.
+    """An input of predictions or of labels, and its events as `in_time_order` gives them.
 
     Or else None and the events as they came: if it is too large, or begins with no times.
     """
     parts: list[Decoded] = []
-    size = 0
+    size = score_rows = 0
     for decoded in events:
-        parts.append(decoded)
-        size += decoded.batch.size_bytes + _REJECTION_BYTES * len(decoded.rejections)
+        score_rows = len(decoded.batch.scores)
+        parts.append(decoded._replace(batch=_slimmed(decoded.batch)))
+        size += parts[-1].batch.size_bytes + _REJECTION_BYTES * len(decoded.rejections)
         if size > _MOST_BYTES:
-            return None, chain(_emptied(parts), events)
+            return None, chain(_filled_out(_emptied(parts), score_rows), events)
     stream = Stream()
     batches = [with_times(part.batch, stream) for part in parts if len(part.batch)]
     if len({batch.time is None for batch in batches}) != 1:
-        return None, _emptied(parts)
+        return None, _filled_out(_emptied(parts), score_rows)
     rejections, read = [], 0
     for part in _emptied(parts):
         rejections += [bad._replace(row=bad.row + read) for bad in part.rejections]
         read += part.read
-    batch = Batch.concatenate([replace(batch, row=None) for batch in batches])
+    batch = Batch.concatenate(batches)
     del batches
-    if batch.time is None:
-        return Held(batch, False), _events(batch, read, rejections, np.inf)
-    moved, batch, newest = not is_ascending(batch.time), by_time([batch]), NewestTimes()
-    assert batch.time is not None
-    newest.see(batch.time)
-    last_s = newest.last_real()
-    dated = batch if last_s == np.inf else replace(batch, time=np.minimum(batch.time, last_s))
-    return Held(dated, moved), _events(batch, read, rejections, last_s)
+    moved, newest = batch.time is not None and not is_ascending(batch.time), NewestTimes()
+    if moved:
+        batch = by_time([batch])
+    if batch.time is not None:
+        newest.see(batch.time)
+    events = _filled_out(
+        _events(batch, read, rejections, newest.last_real(), score_rows), score_rows
+    )
+    if batch.time is not None and (last_s := newest.last_real()) < np.inf:
+        batch = replace(batch, time=np.minimum(batch.time, last_s))
+    return Held(batch, moved), events
+
+
+def _slimmed(batch: Batch) -> Batch:
+    """Without the numbers of its rows, and without the blank scores of labels."""
+    blank = len(batch) and np.isnan(batch.scores[:, 0]).all()
+    return replace(batch, row=None, scores=np.empty((0, len(batch))) if blank else batch.scores)
+
+
+def _filled_out(events: Iterator[Decoded], score_rows: int) -> Iterator[Decoded]:
+    """The reverse of `_slimmed`."""
+    for decoded in events:
+        batch = numbered(decoded.batch).batch
+        if not len(batch.scores):
+            batch = replace(batch, scores=np.full((score_rows, len(batch)), np.nan))
+        yield decoded._replace(batch=batch)
 
 
 def _emptied(parts: list[Decoded]) -> Iterator[Decoded]:
@@ -64,10 +83,11 @@ def _emptied(parts: list[Decoded]) -> Iterator[Decoded]:
 
 
 def _events(
-    batch: Batch, read: int, rejections: list[Rejection], last_s: float
+    batch: Batch, read: int, rejections: list[Rejection], last_s: float, score_rows: int
 ) -> Iterator[Decoded]:
     if rejections:
-        yield Decoded(numbered(batch.take(slice(0))).batch, read - len(batch), rejections)
-    step = max(_BATCH_SCORES // len(batch.scores), 1000)
+        yield Decoded(batch.take(slice(0)), read - len(batch), rejections)
+    step = max(_BATCH_SCORES // score_rows, 1000)
     for start in range(0, len(batch), step):
-        yield numbered(undated_after(last_s, batch.take(slice(start, start + step))))
+        some = batch.take(slice(start, start + step))
+        yield Decoded(undated_after(last_s, some), len(some))
