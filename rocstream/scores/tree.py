@@ -120,19 +120,18 @@ class GridTree(LiveTree):
     _table: Floats | None
 
     def __init__(self, bins: Bins, budget: Budget) -> None:
-        self._level, self._cuts = bins.level, bins.cuts
+        self._layout = np.concatenate([[bins.level, budget.max_bins or math.inf, 0], bins.cuts])
         super().__init__(replace(bins, score=self._cells(bins.score)))
-        self._layout = np.concatenate([[bins.level, budget.max_bins or math.inf, 0, 0], bins.cuts])
 
     def _use(self, kernel: Any, extra: Any) -> None:
         self.extra, self._add = extra, unchecked(kernel, self.nodes, extra, 0.0, 0.0)
         self._drop_table()
 
     def _cells(self, scores: Floats) -> Floats:
-        return grid.cells(scores, self._level, self._cuts)
+        return grid.cells(scores, int(self._layout[cells.LEVEL]), self._layout[cells.CUTS :])
 
     def precision_of(self, bins: Callable[[], Bins]) -> float:
-        if not self._level:
+        if not self._layout[cells.LEVEL]:
             return self.average_precision()
         if self._table is None:
             whole = bins()
@@ -145,10 +144,11 @@ class GridTree(LiveTree):
         before = self._layout[cells.CHANGES]
         result = self._add(nodes, extra, score, weight)
         if changes := self._layout[cells.CHANGES] - before:
-            cell = self._layout[cells.LAST_CELL]
-            # The table cannot give events back, as a window does when it moves on.
+            # The table cannot give events back or change its level, as a window does.
             is_added = changes == 1 and not result < 0
-            self._rows = is_added and binned.add(self._table, self._rows, cell, score, weight)
+            self._rows = is_added and binned.add(
+                self._table, self._rows, self._layout, score, weight
+            )
             if not self._rows:
                 self._drop_table()
         return result

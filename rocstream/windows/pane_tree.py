@@ -1,6 +1,6 @@
 """The tree of scores for a time window. Importing this module imports numba."""
 
-import math
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from rocstream.arrays import Floats
 from rocstream.eventtime.clock import Clock
+from rocstream.scores import grid
 from rocstream.scores.bins import NO_BINS, Bins, Budget
 from rocstream.scores.kernels import OUTGROWN
 from rocstream.scores.tree import GridTree
@@ -16,7 +17,8 @@ from rocstream.windows.clock_ahead import outlook_of
 from rocstream.windows.panes import Panes
 
 _SPARE_ROWS = 1 << 15
-_SLOTS_PER_BIN = 16
+# A tree lasts until its distinct scores have grown or shrunk by about this factor, at least.
+_MARGIN = 1.15
 
 
 class PaneTree(GridTree):
@@ -26,28 +28,27 @@ class PaneTree(GridTree):
     gives up, and the next one starts with a row for each bin instead of each event.
     """
 
-    def __init__(self, whole: Bins, budget: Budget, panes: Panes[Bins], clock: Clock) -> None:
-        """`whole` is a full read of the window."""
-        # Weighted bins hold rounded sums, from which a pane could not be taken back exactly.
-        is_weighted = whole.squares is not None
-        empty = replace(NO_BINS, level=whole.level, cuts=whole.cuts)
-        super().__init__(empty if is_weighted else whole, budget)
+    def __init__(self, budget: Budget, panes: Panes[Bins], clock: Clock) -> None:
+        super().__init__(replace(NO_BINS, cuts=budget.cuts), budget)
         self._panes, self._clock = panes, clock
         live = panes.live(clock.now)
         parts = panes.held(live)
         rows = sum(min(part.events, 2 * len(part)) for part in parts.values())
-        journal = np.zeros(len(live) + 2 * rows + _SPARE_ROWS, kernels.JOURNAL_ROW)
-        slots = _SLOTS_PER_BIN * (budget.max_bins or 0) if whole.level else 1
+        self._journal = np.zeros(len(live) + 2 * rows + _SPARE_ROWS, kernels.JOURNAL_ROW)
         window = np.zeros(1, kernels.WINDOW)
-        window["pane_s"], window["last"], window["coarse_until"] = panes.pane_s, live[-1], -math.inf
+        window["pane_s"], window["last"] = panes.pane_s, live[-1]
         window["panes"] = window["rows_used"] = len(live)
+        window["levels"]["finest"], window["levels"]["coarsest"] = _levels(parts.values(), budget)
         window["outlook"] = outlook_of(clock)
         self._window = window[0]
         self.next_time: Any = window["time"].data  # a memoryview is the quickest to write to
-        self._use(
-            kernels.add, (self._layout, journal, np.zeros(slots, kernels.CENSUS_SLOT), window)
-        )
-        self._load(parts, are_new=is_weighted)
+        self._use(kernels.add, (self._layout, self._journal, window))
+        self._load(parts)
+        self.roc_auc()  # settles the level
+
+    def roc_auc(self) -> float:
+        auc: float = kernels.result(self.nodes, self.extra)
+        return auc
 
     @property
     def needs_panes(self) -> bool:
@@ -72,28 +73,26 @@ class PaneTree(GridTree):
             fits = self._add_many(scores, weights, indexes)
         self._window["outlook"] = outlook_of(self._clock)
         self._drop_table()
-        return fits and kernels.result(self.nodes, self.extra) != OUTGROWN
+        return fits and self.roc_auc() != OUTGROWN
 
-    def _load(self, parts: dict[int, Bins], are_new: bool = True) -> bool:
+    def _load(self, parts: dict[int, Bins]) -> bool:
         """Add the panes that have just entered the window. Returns whether they fit."""
         self._window["next_held"] = self._panes.next_held(int(self._window["last"]) + 1)
         for index, part in parts.items():
             weights = np.column_stack([part.positive, -part.negative]).ravel()
             held = weights.nonzero()[0]
             events = part.score[held // 2], weights[held], np.full(len(held), float(index))
-            if part.level > self._level or not self._add_many(*events, are_new):
+            if not self._add_many(*events):
                 return False
-            if part.level == self._level:
-                self._window["coarse_until"] = index + self._window["panes"]
+            self._journal["level"][index % self._window["panes"]] = part.level
+            self._window["least_level"] = max(self._window["least_level"], part.level)
         return True
 
-    def _add_many(
-        self, scores: Floats, weights: Floats, indexes: Floats, are_new: bool = True
-    ) -> bool:
+    def _add_many(self, scores: Floats, weights: Floats, indexes: Floats) -> bool:
         done = 0
         while True:
             rest = scores[done:], weights[done:], indexes[done:]
-            done += kernels.add_many(self.nodes, self.extra, *rest, are_new)
+            done += kernels.add_many(self.nodes, self.extra, *rest)
             if done == len(scores):
                 return True
             if not self._make_room():
@@ -105,3 +104,16 @@ class PaneTree(GridTree):
 
     def _make_room(self) -> bool:
         return super()._make_room() and not kernels.is_full(self.extra)
+
+
+def _levels(parts: Collection[Bins], budget: Budget) -> tuple[int, int]:
+    """The finest level and the coarsest that these panes and the next are likely to need."""
+    if not parts or budget.max_bins is None:
+        return 0, 0
+    scores = np.sort(np.concatenate([part.score for part in parts]))
+    finer, coarser = (
+        grid.bin_edges(scores, 0, int(bins), budget.cuts)[1]
+        for bins in (budget.max_bins * _MARGIN, budget.max_bins / _MARGIN)
+    )
+    least = max(part.level for part in parts)
+    return max(finer, least, 1) - 1, max(coarser, least)

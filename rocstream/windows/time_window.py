@@ -172,7 +172,8 @@ class TimeWindow(EventCollector["PaneTree"]):
     def _new_tree(self) -> "PaneTree":
         from rocstream.windows.pane_tree import PaneTree
 
-        return PaneTree(self.bins(), self._budget, self._panes, self._clock)
+        self.bins()  # brings the panes and the costs up to date
+        return PaneTree(self._budget, self._panes, self._clock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._count()

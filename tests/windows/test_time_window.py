@@ -13,10 +13,11 @@ from sklearn.metrics import roc_auc_score
 from rocstream import TimeWindow
 from rocstream.eventtime.clock import Clock
 from rocstream.eventtime.times import time_s
+from rocstream.scores.reads import FrozenScores
 from rocstream.windows import time_window
 from tests.oracles import pair_count_auc
 from tests.routes import has_tree, take_route
-from tests.shapes import shaped
+from tests.shapes import SHAPES, shaped
 
 NOON = 1_714_564_800.0  # 2024-05-01T12:00Z
 DAY = 86_400
@@ -126,10 +127,27 @@ def test_the_tree_ends_the_window_where_a_clock_does(monkeypatch, trouble, step_
         assert window.roc_auc() == pytest.approx(expected, abs=1e-12, nan_ok=True), row
 
 
-@pytest.mark.parametrize("step_s", [0.01, 1, 100])
-def test_a_steady_stream_keeps_one_tree_and_seldom_needs_the_clock(monkeypatch, step_s):
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("heaviest", [1, 3.3, 1e40])
+def test_a_window_about_as_full_as_its_budget_follows_each_change_of_level(
+    monkeypatch, shape, heaviest
+):
     take_route(monkeypatch, "tree")
-    window, times = TimeWindow(600 * step_s, max_bins=64), troubled_times("none", 6000, step_s)
+    (y_true, y_score), times = shaped(shape, 400), troubled_times("none", 400, 1)
+    weight = np.where(np.arange(400) % 150 == 70, heaviest, 1)
+    live, whole = (TimeWindow("1m", 10, 50, thresholds=[0.3]) for _ in range(2))
+    for event in zip(y_true, y_score, weight, times, strict=True):
+        live.update(*event), whole.update(*event)
+        full = FrozenScores(whole.bins())
+        assert (live.roc_auc(), live.average_precision()) == pytest.approx(
+            (full.roc_auc(), full.average_precision()), abs=1e-12, rel=0, nan_ok=True
+        )
+
+
+@pytest.mark.parametrize(("step_s", "max_bins"), [(0.01, 64), (1, 590), (100, None)])
+def test_a_steady_stream_keeps_one_tree_and_seldom_needs_the_clock(monkeypatch, step_s, max_bins):
+    take_route(monkeypatch, "tree")
+    window, times = TimeWindow(600 * step_s, 60, max_bins), troubled_times("none", 6000, step_s)
     events = [*zip(*shaped("probabilities", 6000), np.ones(6000), times, strict=True)]
     for event in events[:1000]:
         window.update(*event)

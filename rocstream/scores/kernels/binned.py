@@ -10,6 +10,7 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.scores.areas import SPIKE
 from rocstream.scores.bins import Bins
+from rocstream.scores.kernels.cells import cell_of
 from rocstream.scores.kernels.compiling import Array, kernel, step
 
 # The rows. `_SCORE` is the bin's only score, or NaN once it has several.
@@ -24,8 +25,9 @@ def new_table(bins: Bins, cells: Floats) -> Floats:
 
 
 @kernel
-def add(table: Array, size: int, cell: float, score: float, weight: float) -> int:
+def add(table: Array, size: int, layout: Array, score: float, weight: float) -> int:
     """Add an event to a table of `size` bins. Returns the new size, or 0 if the table is full."""
+    cell = cell_of(layout, score)
     at = np.searchsorted(table[_CELL, :size], cell)
     if at == size or table[_CELL, at] != cell:
         if size + 1 == table.shape[1]:  # the last column stays empty, as the top bin's neighbour

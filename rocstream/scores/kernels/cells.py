@@ -17,14 +17,12 @@ from rocstream.scores.kernels.compiling import Array, kernel, step
 from rocstream.scores.kernels.score_tree import RESERVE, Nodes, apply, roc_auc
 
 # The places in a layout, the array that describes a histogram's grid. The cuts take up the rest.
-# Kernels note the cell that they changed last, and count their changes.
-LEVEL, MAX_BINS, LAST_CELL, CHANGES, CUTS = range(5)
-
-_ZONE_STARTS = ZONE_EDGES[:-1].copy()
+# Kernels count each event that enters or leaves, and each change of level, in `CHANGES`.
+LEVEL, MAX_BINS, CHANGES, CUTS = range(4)
 
 
 @step
-def _count_up_to(values: Array, start: int, score: float) -> int:
+def count_up_to(values: Array, start: int, score: float) -> int:
     """Of the ascending values from `start` on. It has no branch that depends on them."""
     low, size = start, len(values) - start
     while size > 1:
@@ -36,17 +34,25 @@ def _count_up_to(values: Array, start: int, score: float) -> int:
 
 
 @step
-def cells_of(layout: Array, score: float) -> Any:
-    """`grid.cells` for one score: at the layout's level, and at the next finer one."""
-    level = int(layout[LEVEL])
-    if not level:
-        return score, score
-    zone = np.uint64(_count_up_to(_ZONE_STARTS, 0, score) - 1)
+def zone_of(score: float) -> int:
+    zone: int = count_up_to(ZONE_EDGES, 0, score) - 1
+    return zone
+
+
+@step
+def position_of(score: float, zone: int) -> Any:
+    """`grid.positions` for one score."""
     magnitude = np.float64(abs(score - ZONE_ORIGINS[zone])).view(np.int64)
-    position = ZONE_OFFSETS[zone] + ZONE_SIGNS[zone] * (magnitude >> ZONE_SHIFTS[zone])
-    first = FIRST_CELL + _count_up_to(layout, CUTS, score)
-    finer = np.int64(first + (position >> level - 1)).view(np.float64) if level > 1 else score
-    return np.int64(first + (position >> level)).view(np.float64), finer
+    return ZONE_OFFSETS[zone] + ZONE_SIGNS[zone] * (magnitude >> ZONE_SHIFTS[zone])
+
+
+@step
+def cell_of(layout: Array, score: float) -> Any:
+    """`grid.cells` for one score."""
+    if not layout[LEVEL]:
+        return score
+    number = position_of(score, zone_of(score)) >> int(layout[LEVEL])
+    return np.int64(FIRST_CELL + number + count_up_to(layout, CUTS, score)).view(np.float64)
 
 
 @kernel
@@ -54,7 +60,6 @@ def add(nodes: Nodes, layout: Array, score: float, weight: float) -> Any:
     """Add an event to its bin. Returns ROC AUC, `NO_ROOM` or `OUTGROWN`."""
     if nodes[0].spares < RESERVE:
         return NO_ROOM
-    layout[LAST_CELL] = cells_of(layout, score)[0]
     layout[CHANGES] += 1
-    apply(nodes, layout[LAST_CELL], weight, 1.0, False)
+    apply(nodes, cell_of(layout, score), weight, 1.0, False)
     return roc_auc(nodes) if nodes[0].entries <= layout[MAX_BINS] else OUTGROWN

@@ -259,15 +259,36 @@ def roc_auc(nodes: Nodes) -> float:
     return min(head.won[0] / pairs, 1.0) if pairs else math.nan
 
 
+@step
+def locate(nodes: Nodes, score: float) -> Any:
+    """The leaf that a score belongs in, and the slot of its last entry up to that score, or -1."""
+    index = slot = 0
+    while not index or nodes[index].height:
+        child = nodes[index].child[slot]
+        nodes[child].parent, nodes[child].slot = index, slot
+        index, slot = child, _count_up_to(nodes[child], score) - 1
+    return index, slot
+
+
+@step
+def next_entry(nodes: Nodes, index: int, slot: int, side: int) -> Any:
+    """From a leaf just located, the entry below (-1) or above (1). Past the end its leaf is 0."""
+    slot += side
+    while index and not 0 <= slot < nodes[index].length:
+        index, slot = nodes[index].parent, nodes[index].slot + side
+    while index and nodes[index].height:
+        child = nodes[index].child[slot]
+        nodes[child].parent, nodes[child].slot = index, slot
+        index, slot = child, 0 if side > 0 else nodes[child].length - 1
+    return index, slot
+
+
 @kernel
 def has_class_at(nodes: Nodes, score: float, signed_weight: float) -> bool:
     """Whether any event of this weight's class has this score."""
-    node = nodes[nodes[0].child[0]]
-    while node.height:
-        node = nodes[node.child[_count_up_to(node, score) - 1]]
-    slot = _count_up_to(node, score) - 1
-    weights = node.positive if signed_weight > 0 else node.negative
-    return bool(slot >= 0 and node.score[slot] == score and weights[slot] > 0)
+    index, slot = locate(nodes, score)
+    weights = nodes[index].positive if signed_weight > 0 else nodes[index].negative
+    return bool(slot >= 0 and nodes[index].score[slot] == score and weights[slot] > 0)
 
 
 @kernel
