@@ -6,7 +6,7 @@ scrape to the next.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 
 from rocstream.metrics import METRICS, PREFIX, Sample
 from rocstream.outputs.samples import SeriesCache, overall_samples, series_samples
@@ -41,12 +41,11 @@ def exposition(samples: Iterable[Sample]) -> bytes:
 
 def _lines(samples: Iterable[Sample]) -> Lines:
     lines: defaultdict[str, str] = defaultdict(str)
-    selector = cache(_selector)
     for name, value, labels in samples:
         if isinstance(value, tuple):
             lines[name] += "".join(_histogram_lines(name, labels, *value))
         elif value == value:
-            selected = selector(METRICS[name].labels, labels)
+            selected = _selector(METRICS[name].labels, labels)
             lines[name] += f"{PREFIX}{name}{selected} {_number(value)}\n"
     return lines
 
@@ -62,6 +61,7 @@ def _histogram_lines(
     yield f"{PREFIX}{name}_sum{_selector(names, labels)} {_number(total)}\n"
 
 
+@lru_cache(maxsize=1 << 14)  # A series needs about eight.
 def _selector(names: tuple[str, ...], values: tuple[str, ...]) -> str:
     pairs = [
         f'{name}="{value.translate(_LABEL_ESCAPES)}"'
