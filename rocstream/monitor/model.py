@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rocstream.arrays import Bools, Floats
 from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
@@ -127,11 +128,13 @@ class Model:
         if batch is not None:
             uses, routes = _Uses.of(batch), [*segments(batch)]
             for segment, rows in routes:
-                if admit(segment, len(batch.label[rows])):
+                if admit(segment, len(batch) if isinstance(rows, slice) else len(rows)):
                     self._count(batch, uses, segment, rows)
         if (due := self.time.in_turn(batch, finished)) is None:
             return
-        if batch is None or due.label is not batch.label:
+        if not (self._alarms or self._settings.history):
+            routes = []
+        elif batch is None or due.label is not batch.label:
             routes = [*segments(due)]
         uses, past = _Uses.of(due), self.time.of_predictions(due)
         for segment, rows in ((WHOLE, slice(None)), *routes):
@@ -141,10 +144,11 @@ class Model:
     def _each_series(
         self, batch: Batch, segment: Segment, rows: Rows
     ) -> Iterator[tuple[Series, Events]]:
-        label, weight = batch.label[rows], None if batch.weight is None else batch.weight[rows]
+        label = _picked(batch.label, rows)
+        weight = None if batch.weight is None else _picked(batch.weight, rows)
         for column, series in enumerate(self._series[segment] if len(label) else ()):
             y_true = label == (column if self._settings.classes else 1)
-            yield series, Events(y_true, batch.scores[column][rows], weight)
+            yield series, Events(y_true, _picked(batch.scores[column], rows), weight)
 
     def _newest(self, times: Floats) -> float:
         """The newest of these times that is no stray."""
@@ -157,7 +161,7 @@ class Model:
         """Add events to a segment's windows."""
         assert batch.time is not None
         self._freed.discard(segment)
-        trusted, times = self.trusted, batch.time[rows]
+        trusted, times = self.trusted, _picked(batch.time, rows)
         newest = self._newest(times)
         newest_scored = newest if uses.scored is None else self._newest(times[uses.scored[rows]])
         for series in self._series[segment]:
@@ -312,6 +316,11 @@ class Model:
             self._unused_alarms = state.get("alarms", {})
 
 
+def _picked(column: NDArray[Any], rows: Rows) -> NDArray[Any]:
+    """The same as indexing, in half the time."""
+    return column[rows] if isinstance(rows, slice) else column.take(rows)
+
+
 def _only(rows: Rows, mask: Bools | None) -> Rows:
     """Those of the rows that the mask holds. The same object if that is all of them."""
     if mask is None or (held := mask[rows]).all():
@@ -321,7 +330,7 @@ def _only(rows: Rows, mask: Bools | None) -> Rows:
 
 def _by_dating(stamps: Floats, rows: Rows) -> Iterator[tuple[Rows, Floats | None]]:
     """The rows that have no stamps, and then those that have, with their stamps."""
-    chosen = stamps[rows]
+    chosen = _picked(stamps, rows)
     if not (undated := np.isnan(chosen)).any():
         yield rows, chosen
     elif undated.all():
