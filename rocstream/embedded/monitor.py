@@ -25,7 +25,7 @@ from rocstream.monitor.settings import (
     PANE_BINS,
     MonitorSettings,
 )
-from rocstream.packing import pack, unpack, upgraded_tree
+from rocstream.packing import made, pack, unpack, upgraded_tree
 from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.source import Delivery
 from rocstream.scores import containers, inputs
@@ -237,7 +237,7 @@ class Monitor:
         with self._lock:
             saved = {
                 "classes": self._settings.classes,
-                "tree": self._up_to_date().state(),
+                "tree": made(self._up_to_date().state()),
                 "columns": self._columns,
                 "negative": getattr(self._labels, "negative", None),
             }

@@ -15,7 +15,7 @@ _SERIES_BYTES = 620 * 10**6
 _WINDOWS_SHARE = 0.56
 # Besides its windows, a series has drift state and a history, which are full after some thousands
 # of events.
-_LEARNED_BYTES, _LEARNED_BYTES_AN_EVENT = 360_000, 40
+_NEW_BYTES, _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES = 50_000, 35, 360_000
 _GATHERED_EVENTS = 3_000_000
 # Every event fills the panes of every class, so this many would outgrow the limit between checks.
 _MANY_CLASSES = 500
@@ -50,36 +50,39 @@ class Budgets:
         # Segments can number thousands, so they never get more than a histogram's default.
         return (min(most, DEFAULT_MAX_BINS) if of_segment else most) >> self.halvings[of_segment]
 
-    def fit(self, events: int, series: Iterable[Series], place_events: Iterable[int]) -> bool:
+    def check_is_due(self, events: int) -> bool:
+        """Whether enough have come since the last time. `events` counts all so far."""
+        if due := events - self._checked_events >= _EVENTS_BETWEEN_CHECKS:
+            self._checked_events = events
+        return due
+
+    def fit(self, series: Iterable[Series], place_events: Iterable[int]) -> bool:
         """Shrink panes if need be. False if that is not enough, and there must be fewer series.
 
-        `events` counts all so far, and `place_events` those of each model and segment. Measuring is
-        left out until enough more have come.
+        `place_events` counts the events of each model and segment.
         """
-        if events - self._checked_events < _EVENTS_BETWEEN_CHECKS:
-            return True
-        self._checked_events = events
         shares: tuple[list[Series], list[Series]] = [], []
         for one in series:
             shares[one.key.segment is not None].append(one)
         self.history_room = _GATHERED_EVENTS // max(sum(map(len, shares)), 1)
-        sizes = [sum(one.size_bytes for one in share) for share in shares]
-        learned = sum(
-            min(count * _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES) for count in place_events
+        learned = max(len(self._settings.classes), 1) * sum(
+            min(_NEW_BYTES + count * _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES)
+            for count in place_events
         )
-        fits = sum(sizes) + learned * max(len(self._settings.classes), 1) <= self._limit_bytes
-        if fits and sum(sizes) <= _WINDOWS_SHARE * self._limit_bytes:
-            return True
-        of_segment = sizes[1] > sizes[0]
-        if self._bins(of_segment) // 2 < max(_FEWEST_BINS, 2 * len(self._settings.thresholds)):
-            return fits
-        self.halvings[of_segment] += 1
-        for one in shares[of_segment]:
-            one.shrink(self.of(one.key))
-        log.warning(
-            "the windows take %d MB, so the panes of %s now have at most %d bins",
-            sum(sizes) // 10**6,
-            "segments" if of_segment else "models",
-            self._bins(of_segment),
-        )
-        return True
+        while True:
+            sizes = [sum(one.size_bytes for one in share) for share in shares]
+            fits = sum(sizes) + learned <= self._limit_bytes
+            if fits and sum(sizes) <= _WINDOWS_SHARE * self._limit_bytes:
+                return True
+            of_segment = sizes[1] > sizes[0]
+            if self._bins(of_segment) // 2 < max(_FEWEST_BINS, 2 * len(self._settings.thresholds)):
+                return fits
+            self.halvings[of_segment] += 1
+            for one in shares[of_segment]:
+                one.shrink(self.of(one.key))
+            log.warning(
+                "the windows take %d MB, so the panes of %s now have at most %d bins",
+                sum(sizes) // 10**6,
+                "segments" if of_segment else "models",
+                self._bins(of_segment),
+            )

@@ -19,8 +19,9 @@ from rocstream.monitor.model import Model
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.room import Place, Room
 from rocstream.monitor.routing import WHOLE, CountedEvents, Layout, Segment
+from rocstream.monitor.series import Series
 from rocstream.monitor.settings import MonitorSettings
-from rocstream.packing import pack, unpack
+from rocstream.packing import made, pack, unpack
 from rocstream.scores.multiclass import ClassReads
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot
 
@@ -122,10 +123,18 @@ class Engine:
             silent_s = max(served - model.served_at, 0.0) if served > -math.inf else 0.0
             model.advance(math.inf if finished else self._watermark, silent_s, self._withheld)
             model.free_idle_windows(everywhere=trusted - model.heard_at > self._settings.expiry_s)
-        series = (it for model in self._models.values() for it in model.series())
-        if not self._budgets.fit(self._added, series, self._room.events.values()):
-            for name, segment in self._room.tighten():
+        if self._budgets.check_is_due(self._added):
+            self._fit_in_memory()
+
+    def _fit_in_memory(self) -> None:
+        while not self._budgets.fit(self._series(), self._room.events.values()):
+            if not (losers := self._room.tighten()):
+                return
+            for name, segment in losers:
                 self._models[name].close(segment)
+
+    def _series(self) -> list[Series]:
+        return [series for model in self._models.values() for series in model.series()]
 
     def _route(self) -> None:
         """Give each model its waiting events."""
@@ -155,7 +164,10 @@ class Engine:
         assert batch.time is not None
         before = self._now
         self._now = max((model.now.scored for model in self._models.values()), default=before)
-        newest = np.maximum.accumulate(batch.time)
+        if batch.role is None and all(isinstance(rows, slice) for rows in rows_of.values()):
+            newest = batch.time.max(keepdims=True)  # Only the last row matters.
+        else:
+            newest = np.maximum.accumulate(batch.time)
         for name, rows in rows_of.items():
             model, reached = self._models[name], newest[rows]
             model.heard_at = min(max(before, float(reached[-1])), self._now)
@@ -232,7 +244,7 @@ class Engine:
         )
 
     def state(self) -> dict[str, Any]:
-        """A tree of records, in which whatever has not changed is the same object as last time."""
+        """A tree of records. Its `Deferred` parts must be made before the engine is used again."""
         self.catch_up()
         places = [(it.model, *it.segment, events) for it, events in self._room.events.items()]
         totals = [
@@ -245,16 +257,13 @@ class Engine:
         return {
             "engine": pack("engine", totals),
             "models": {json.dumps(name): model.state() for name, model in self._models.items()},
-            "series": {
-                json.dumps(series.key): series.state()
-                for model in self._models.values()
-                for series in model.series()
-            },
+            "series": {json.dumps(series.key): series.state() for series in self._series()},
             "contests": self._contests.state(),
         }
 
     def restore(self, state: dict[str, Any], without: Collection[str | None] = ()) -> None:
         """Take up a saved state, `without` the segments of some fields. None means ``--by``."""
+        state = made(state)
         self._added, self._watermark, overflow, places, self._budgets.halvings = unpack(
             "engine", state["engine"], list
         )
@@ -267,9 +276,8 @@ class Engine:
                 self._models[name].restore(state["models"][json.dumps(name)])
             else:
                 self._models[name].open(segment)
-        for model in self._models.values():
-            for series in model.series():
-                series.restore(state["series"][json.dumps(series.key)])
+        for series in self._series():
+            series.restore(state["series"][json.dumps(series.key)])
         for place in [it for it in self._room.events if it.segment != WHOLE]:
             if place.segment.field in without:
                 del self._room.events[place]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rocstream.arrays import Floats
 from rocstream.drift.results import DriftStatus
 from rocstream.monitor.settings import MonitorSettings
-from rocstream.packing import pack, unpack
+from rocstream.packing import Deferred, pack, unpack
 from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.estimate import Estimator
 from rocstream.scores.inputs import Events
@@ -48,7 +48,7 @@ class Series:
         self.predictions = WindowSet(settings.windows, budget) if self._estimator else None
         """Every score, labelled or not, where there is a reference to estimate from."""
         self._result: SeriesResult | None = None
-        self._state: dict[str, Any] | None = None
+        self._mark = object()
 
     @property
     def size_bytes(self) -> int:
@@ -70,7 +70,8 @@ class Series:
         self.first_time = min(self.first_time, first_time)
         self.last_time = max(self.last_time, last_time)
         self.last_scored_time = max(self.last_scored_time, last_scored_time)
-        self._result = self._state = self.preview = None
+        self._result = self.preview = None
+        self._mark = object()
 
     def add_bins(self, time: float, stamp: float, bins: Bins, trusted: WindowEnds) -> None:
         """Add labelled events of one second, already counted."""
@@ -112,18 +113,17 @@ class Series:
         settings = self._settings
         return WindowResult(bins, settings.threshold(self.key.model), settings.goal, estimate)
 
-    def state(self) -> dict[str, Any]:
-        """A tree of records. The same object for as long as nothing changes."""
-        if self._state is None:
-            self._state = {
-                "times": pack(
-                    "series times", (self.first_time, self.last_time, self.last_scored_time)
-                ),
-                "labelled": self.labelled.state(),
-                "predictions": self.predictions.state() if self.predictions else {},
-                "history": self.history.state(),
-            }
-        return self._state
+    def state(self) -> Deferred:
+        return Deferred(self._mark, self._records)
+
+    def _records(self) -> dict[str, Any]:
+        times = self.first_time, self.last_time, self.last_scored_time
+        return {
+            "times": pack("series times", times),
+            "labelled": self.labelled.state(),
+            "predictions": self.predictions.state() if self.predictions else {},
+            "history": self.history.state(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         times = unpack("series times", state["times"], list)

@@ -10,7 +10,7 @@ Each kind of record has its own version. `upgrades` brings older ones up to date
 import struct
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -33,6 +33,24 @@ class FormatError(UserError):
 
 class NewerFormatError(FormatError):
     """A sound record that only a later release can read."""
+
+
+class Deferred(NamedTuple):
+    """A record or a branch of a tree of records, to be made only if it has changed.
+
+    So a checkpoint has one series packed at a time, and no packed copy stays in memory.
+    """
+
+    mark: object
+    """Its owner gives the same object for as long as the content is the same."""
+    make: Callable[[], Any]
+
+
+def made(tree: Any) -> Any:
+    """A tree of records with nothing left deferred."""
+    if isinstance(tree, Deferred):
+        return made(tree.make())
+    return {key: made(node) for key, node in tree.items()} if isinstance(tree, dict) else tree
 
 
 def version_of(kind: str) -> int:

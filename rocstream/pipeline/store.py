@@ -1,8 +1,9 @@
 """The checkpoint: one SQLite database, changed in one transaction at a time.
 
 State is a tree of dicts whose leaves are records from `rocstream.packing`. Each leaf is a row, and
-a checkpoint writes only the leaves that differ from those it wrote last time. The label
-join keeps its own tables in the same database and the same transaction.
+a checkpoint writes only the leaves that differ from those it wrote last time. It does not
+even make a `Deferred` part that has not changed. The label join keeps its own tables in the same
+database and the same transaction.
 """
 
 import json
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from rocstream.errors import UserError
-from rocstream.packing import NewerFormatError
+from rocstream.packing import Deferred, NewerFormatError
 
 FORMAT = 1
 
 _PRIVATE = 0o600
+_CHECKSUM_BITS = 32
 _APPLICATION_ID = int.from_bytes(b"ROCS")
 _SCHEMA = """
     CREATE TABLE records (path TEXT PRIMARY KEY, record BLOB NOT NULL);
@@ -126,9 +128,9 @@ class Store:
         self.directory = directory
         self.path = directory / "state.db" if directory else None
         self.db = open_database(self.path, _SCHEMA)
-        # Each stored record's 64-bit hash, which Python works out once for an object, and its
-        # checksum. Keeping the records themselves would keep expired panes in memory.
-        self._saved: dict[RecordPath, tuple[int, int]] = {}
+        # The stored tree, with a `_digest` for each record. The records would take too much memory.
+        self._saved: Tree = {}
+        self._marks: dict[RecordPath, object] = {}
         self.db.execute("BEGIN")
 
     def load(self) -> Tree:
@@ -143,37 +145,62 @@ class Store:
                 raise StateError(damaged(self.path, " ".join(verdict.split())))
         tree: Tree = {}
         for (path, record), checksum in zip(records, checksums, strict=True):
-            place, node = tuple(json.loads(path)), tree
-            for branch in place[:-1]:
-                node = node.setdefault(branch, {})
-            node[place[-1]], self._saved[place] = record, (hash(record), checksum)
+            (*branches, leaf), node, saved = json.loads(path), tree, self._saved
+            for branch in branches:
+                node, saved = node.setdefault(branch, {}), saved.setdefault(branch, {})
+            node[leaf], saved[leaf] = record, _digest(record, checksum)
         return tree
 
     def save(self, tree: Tree) -> None:
         """Replace the checkpoint, all or nothing."""
         with explained(self.path):
             try:
-                records = dict(_leaves(tree, ()))
-                # Deleting comes first, so that new records reuse the space.
-                for place in self._saved.keys() - records.keys():
-                    self.db.execute("DELETE FROM records WHERE path = ?", (json.dumps(place),))
-                saving = {place: self._write(place, record) for place, record in records.items()}
-                total = sum(checksum for _, checksum in saving.values())
-                self.db.execute("UPDATE manifest SET checksum = ?", (total,))
+                marks: dict[RecordPath, object] = {}
+                saving = self._update((), tree, self._saved, marks)
+                self.db.execute("UPDATE manifest SET checksum = ?", (_total_checksum(saving),))
                 self.db.execute("COMMIT")
-                self._saved = saving
+                self._saved, self._marks = saving, marks
                 self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
                 self.db.rollback()
                 self.db.execute("BEGIN")
 
-    def _write(self, place: RecordPath, record: bytes) -> tuple[int, int]:
-        saved = self._saved.get(place)
-        if saved and saved[0] == hash(record):
+    def _update(
+        self, place: RecordPath, node: Any, saved: Any, marks: dict[RecordPath, object]
+    ) -> Any:
+        """Store a node in place of the one that has these digests, and return its own."""
+        if isinstance(node, Deferred):
+            marks[place] = node.mark
+            if self._marks.get(place) is node.mark:
+                return saved
+            node = node.make()
+        if saved is not None and isinstance(saved, dict) != isinstance(node, dict):
+            self._delete(place, saved)
+            saved = None
+        if not isinstance(node, dict):
+            return self._write(place, node, saved)
+        saved = saved or {}
+        # Deleting comes first, so that new records reuse the space.
+        for key in saved.keys() - node.keys():
+            self._delete((*place, key), saved[key])
+        return {
+            key: self._update((*place, key), child, saved.get(key), marks)
+            for key, child in node.items()
+        }
+
+    def _write(self, place: RecordPath, record: bytes, saved: int | None) -> int:
+        if saved is not None and saved >> _CHECKSUM_BITS == hash(record):
             return saved
         path = json.dumps(place)
         self.db.execute("REPLACE INTO records VALUES (?, ?)", (path, record))
-        return hash(record), _checksum(path.encode(), record)
+        return _digest(record, _checksum(path.encode(), record))
+
+    def _delete(self, place: RecordPath, saved: Any) -> None:
+        if isinstance(saved, dict):
+            for key, child in saved.items():
+                self._delete((*place, key), child)
+        else:
+            self.db.execute("DELETE FROM records WHERE path = ?", (json.dumps(place),))
 
     def size_bytes(self) -> int:
         files = self.directory.glob("*.db*") if self.directory else ()
@@ -188,9 +215,12 @@ def _checksum(path: bytes, record: bytes) -> int:
     return zlib.crc32(record, zlib.crc32(path))
 
 
-def _leaves(tree: Tree, above: RecordPath) -> Iterator[tuple[RecordPath, bytes]]:
-    for key, node in tree.items():
-        if isinstance(node, dict):
-            yield from _leaves(node, (*above, key))
-        else:
-            yield (*above, key), node
+def _digest(record: bytes, checksum: int) -> int:
+    """A record's 64-bit hash, which Python works out once for an object, and then its checksum."""
+    return hash(record) << _CHECKSUM_BITS | checksum
+
+
+def _total_checksum(saved: Tree | int) -> int:
+    if isinstance(saved, dict):
+        return sum(map(_total_checksum, saved.values()))
+    return saved % (1 << _CHECKSUM_BITS)

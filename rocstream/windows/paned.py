@@ -7,6 +7,8 @@ from rocstream.scores.inputs import Events
 from rocstream.windows.panes import Panes, histograms
 
 _MAX_GATHERED_PARTS = 16
+# A packed bin has a score and two counts.
+_LEAST_BIN_BYTES = 10
 
 
 class PanedWindow:
@@ -82,7 +84,11 @@ class PanedWindow:
         self._empty_into_pane()
         self._forget_read()
         self._budget = budget
+        # Unpacking is most of the work, and a record this short is known to fit.
+        records, short = self.panes.state(), _LEAST_BIN_BYTES * (budget.max_bins or 0)
+        self.panes.restore({index: it for index, it in records.items() if len(it) > short})
         self.panes.revise(histograms(budget))
+        self.panes.restore(records | self.panes.state())
 
     def state(self) -> dict[str, bytes]:
         """A record for each pane. A pane that has not changed gives the same object again."""

@@ -151,6 +151,7 @@ class TestChangedSettings:
             if reset:
                 eventually(lambda: service.metrics().value("drift", kind="roc_auc") == 1)
                 assert service.request("/reference/reset", b"")[0] == 200
+            service.request("/api/report")  # In a burst, drift waits until it is asked for.
             metrics = service.metrics()
             assert service.stop() == 0
         return metrics
