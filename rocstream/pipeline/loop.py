@@ -99,7 +99,8 @@ class Pipeline:
             self._engine.add(batch)
         elif len(batch) and delivery.stream is not None:
             batch = self._timekeeper.date(batch, delivery.stream, delivery.arrival)
-            for part in self.joining.take(batch) if self.joining else (batch,):
+            foremost = self._timekeeper.foremost
+            for part in self.joining.take(batch, foremost) if self.joining else (batch,):
                 self._add(part)
         for counted in delivery.counted:
             self._engine.add_counted(counted)
