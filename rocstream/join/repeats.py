@@ -6,18 +6,20 @@ have any, so those few are judged one at a time, each in a time that the others 
 
 import math
 from bisect import bisect_left, insort
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rocstream.arrays import Bools, Ints, Keys, scramble
+from rocstream.arrays import Bools, Ints, Keys, run_starts, scramble
 from rocstream.join.records import Shape
+from rocstream.join.store.nearness import within
 from rocstream.join.store.pages import Records, chain
 
 # An id with more labels than these within one wait does not name one event. Without a limit, the
 # work for such an id would grow with the square of its labels.
 _MOST_REPEATS_KEPT = 4
 _MOST_LABELS_KEPT = 16
+_JUDGED_BY = "stamp", "time", "label"
 
 _Row = tuple[float, float, int, int]
 """A stamp, a time, a place among the rows being judged, and a value."""
@@ -118,24 +120,46 @@ def sort_out_labels(labels: Records, original: Bools, known: Records, wait_s: fl
     if not len(places := _sharing_a_key(keys(labels), keys(known))):
         return Verdicts(repeated, conflicting, ~dropped)
     rows = chain([known, labels.take(places)])
-    kept = _Kept(wait_s)
-    columns = keys(rows).tolist(), *(rows[name].tolist() for name in ("stamp", "time", "label"))
-    settled = [True] * len(known) + original[places].tolist()
-    at = [-1] * len(known) + places.tolist()
-    for place, (key, stamp, time, label) in enumerate(zip(*columns, strict=True)):
-        if not settled[place] and (near := kept.near(key, stamp, time)):
-            _, said_at, _, said = near[0] if len(near) == 1 else _standing_at(time, near)
-            if said == label:
-                repeated[at[place]] = True
-                keep = len(near) < _MOST_REPEATS_KEPT and abs(time - said_at) > 0
-            else:
-                conflicting[at[place]] = True
-                keep = len(near) < _MOST_LABELS_KEPT
-            if not keep:
-                dropped[at[place]] = True
+    is_news = np.append(np.zeros(len(known), bool), ~original[places])
+    at = np.append(np.full(len(known), -1), places)
+
+    def judge(these: Ints, those: Ints, near: Ints) -> None:
+        """Rows by the labels that stand at their times, each among so many that are near."""
+        agrees = rows["label"][these] == rows["label"][those]
+        moved = np.abs(rows["time"][these] - rows["time"][those]) > 0
+        repeated[at[these]], conflicting[at[these]] = agrees, ~agrees
+        dropped[at[these]] = ~_is_kept(agrees, moved, near)
+
+    # Most such ids have just two labels, and then the second is judged by the first.
+    first, second, crowded = _twos_and_others(keys(rows))
+    judged = is_news[second] & within(wait_s, rows.take(first), rows.take(second))
+    judge(second[judged], first[judged], np.ones(np.count_nonzero(judged), np.int64))
+    kept, found = _Kept(wait_s), []
+    columns = crowded, keys(rows)[crowded], *(rows[name][crowded] for name in _JUDGED_BY)
+    for place, key, stamp, time, label in zip(*(it.tolist() for it in columns), strict=True):
+        if is_news[place] and (near := kept.near(key, stamp, time)):
+            _, said_at, standing, said = near[0] if len(near) == 1 else _standing_at(time, near)
+            found.append((place, standing, len(near)))
+            if not _is_kept(said == label, abs(time - said_at) > 0, len(near)):
                 continue
         kept.add(key, (stamp, time, place, label))
+    judge(*np.array(found, np.int64).reshape(-1, 3).T)
     return Verdicts(repeated, conflicting, ~dropped)
+
+
+def _is_kept(agrees: Any, moved: Any, near: Any) -> Any:
+    """For one label, or for arrays of them."""
+    corrects = agrees ^ True
+    return (moved & (near < _MOST_REPEATS_KEPT)) | (corrects & (near < _MOST_LABELS_KEPT))
+
+
+def _twos_and_others(keys: Keys) -> tuple[Ints, Ints, Ints]:
+    """The first and the second place of each key that occurs twice, and all other places."""
+    order = keys.argsort()
+    starts = run_starts(keys[order])
+    sizes = np.diff(starts, append=len(keys))
+    one, other = order[starts[sizes == 2]], order[starts[sizes == 2] + 1]
+    return np.minimum(one, other), np.maximum(one, other), np.sort(order[sizes.repeat(sizes) != 2])
 
 
 def _standing_at(time: float, labels: list[_Row]) -> _Row:
