@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -218,7 +219,13 @@ def _both_tails(t: float, freedom: float) -> float:
     # With t = sqrt(freedom) * tan(angle), the density is in proportion to a power of the cosine.
     start = math.atan(t / math.sqrt(freedom))
     half_range = min(math.pi / 2 - start, 10 / math.sqrt(freedom)) / 2
-    nodes, weights = np.polynomial.legendre.leggauss(48)
+    nodes, weights = _quadrature()
     area = half_range * float(weights @ np.cos(start + half_range * (nodes + 1)) ** (freedom - 1))
     scale = math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
     return min(2 * area * scale / math.sqrt(math.pi), 1.0)
+
+
+@cache
+def _quadrature() -> tuple[Floats, Floats]:
+    """The nodes and weights of Gauss's rule, which take milliseconds to find."""
+    return np.polynomial.legendre.leggauss(48)

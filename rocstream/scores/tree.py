@@ -56,8 +56,7 @@ class ScoreTree:
         """Costs time in proportion to the distinct scores of positives."""
         if self._blocks is None:
             self._blocks = precision.new_blocks(self.nodes)
-        value: float = precision.average_precision(self.nodes, self._blocks)
-        return value
+        return self._average_precision(self.nodes, self._blocks)
 
     def prevalence(self) -> float:
         positive, negative = self.nodes["positive"].item(0), self.nodes["negative"].item(0)
@@ -75,6 +74,10 @@ class ScoreTree:
     @cached_property
     def _roc_auc(self) -> Callable[..., float]:
         return unchecked(score_tree.roc_auc, self.nodes)
+
+    @cached_property
+    def _average_precision(self) -> Callable[..., float]:
+        return unchecked(precision.average_precision, self.nodes, self._blocks)
 
     def _grow_nodes(self) -> None:
         """Replace `nodes` by a longer array, if too few are spare."""

@@ -1,9 +1,11 @@
 """Average precision after each event, for a histogram whose bins may hold several scores.
 
-The tree knows too little of such a bin, so a table with a column for each bin goes beside it.
+The tree knows too little of such a bin, so a table with a column for each bin goes beside it. The
+first column and the last stay empty, so that every bin has two neighbours.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,67 +13,95 @@ from rocstream.arrays import Floats
 from rocstream.scores.areas import SPIKE
 from rocstream.scores.bins import Bins
 from rocstream.scores.kernels.cells import cell_of
-from rocstream.scores.kernels.compiling import Array, kernel, step
+from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
 
-# The rows. `_SCORE` is the bin's only score, or NaN once it has several.
-_CELL, _SCORE, _POSITIVE, _NEGATIVE, _SQUARES = range(5)
+# The rows. `_SCORE` is the bin's only score, or NaN once it has several. The last two have the
+# weight of the bins above.
+_CELL, _SCORE, _POSITIVE, _WEIGHT, _SQUARES, _TP, _FLAGGED = range(7)
 _SPARE_COLUMNS = 1024
+# A bin that is this light beside those above it needs no logarithm, and nearly every bin is.
+_LIGHT = 1 / 128
 
 
 def new_table(bins: Bins, cells: Floats) -> Floats:
-    only_score = np.where(bins.mixed, np.nan, bins.score)
-    rows = cells, only_score, bins.positive, bins.negative, bins.squared_weights[0]
-    return np.pad(rows, ((0, 0), (0, _SPARE_COLUMNS)))
+    only_score, weight = np.where(bins.mixed, np.nan, bins.score), bins.positive + bins.negative
+    above = bins.tp[1:], (bins.tp + bins.fp)[1:]
+    table = np.zeros((_FLAGGED + 1, len(bins) + _SPARE_COLUMNS))
+    rows = cells, only_score, bins.positive, weight, bins.squared_weights[0], *above
+    for row, values in zip(table, rows, strict=True):
+        row[1 : len(bins) + 1] = values
+    table[_TP, 0], table[_FLAGGED, 0] = bins.tp[0], bins.tp[0] + bins.fp[0]
+    return table
 
 
 @kernel
 def add(table: Array, size: int, layout: Array, score: float, weight: float) -> int:
     """Add an event to a table of `size` bins. Returns the new size, or 0 if the table is full."""
     cell = cell_of(layout, score)
-    at = np.searchsorted(table[_CELL, :size], cell)
-    if at == size or table[_CELL, at] != cell:
-        if size + 1 == table.shape[1]:  # the last column stays empty, as the top bin's neighbour
+    at = 1 + np.searchsorted(table[_CELL, 1 : size + 1], cell)
+    if at > size or table[_CELL, at] != cell:
+        if size + 2 == table.shape[1]:
             return 0
         for row in table:
-            for column in range(size, at, -1):
-                row[column] = row[column - 1]
+            for column in range(size + 1, at, -1):
+                row[np.uint64(column)] = row[np.uint64(column - 1)]
             row[at] = 0.0
         table[_CELL, at], table[_SCORE, at] = cell, score
+        table[_TP, at], table[_FLAGGED, at] = table[_TP, at - 1], table[_FLAGGED, at - 1]
         size += 1
     if table[_SCORE, at] != score:
         table[_SCORE, at] = math.nan
-    table[_POSITIVE if weight > 0 else _NEGATIVE, at] += abs(weight)
-    table[_SQUARES, at] += max(weight, 0.0) ** 2
+    positive = max(weight, 0.0)
+    table[_POSITIVE, at] += positive
+    table[_WEIGHT, at] += abs(weight)
+    table[_SQUARES, at] += positive**2
+    for column in range(at):
+        table[_TP, column] += positive
+        table[_FLAGGED, column] += abs(weight)
     return size
 
 
 @step
-def _log1p_ratio(x: float) -> float:
-    """log(1 + x) / x. Nearly every bin is light beside those above it, and needs no logarithm."""
-    if x > 1 / 128:
-        return math.log1p(x) / x
-    return 1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x * (1 / 7))))))
+def _start(table: Array, column: int) -> Any:
+    """The precision where a bin begins, the precision within it, and its weight beside the first.
+
+    A tie begins at its own end, and has no weight left. There is no branch here, only choices of
+    value, so that a loop can take several bins at a time.
+    """
+    at, one = np.uint64(column), np.uint64(1)
+    positive, weight = table[_POSITIVE, at], table[_WEIGHT, at]
+    beside = max(table[_WEIGHT, at - one], table[_WEIGHT, at + one])
+    is_spread = math.isnan(table[_SCORE, at]) & (weight <= SPIKE * beside) & (positive > 0)
+    own_half = table[_SQUARES, at] / positive / 2
+    per_flagged = 1 / (table[_FLAGGED, at] + (own_half if is_spread else weight))
+    precision = (table[_TP, at] + (own_half if is_spread else positive)) * per_flagged
+    return precision, positive / weight, weight * per_flagged if is_spread else 0.0
+
+
+@step_in_any_order
+def _sum_light_bins(table: Array, size: int) -> Any:
+    """Also returns how many bins are not light."""
+    total, heavy = 0.0, 0
+    for below in range(size):
+        precision, share, x = _start(table, below + 1)
+        # This is 1 - log(1 + x) / x.
+        fall = x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * (1 / 5 - x * (1 / 6 - x * (1 / 7))))))
+        term = table[_POSITIVE, np.uint64(below + 1)] * (precision + (share - precision) * fall)
+        total += term if x <= _LIGHT else 0.0
+        heavy += x > _LIGHT
+    return total, heavy
 
 
 @kernel
 def average_precision(table: Array, size: int) -> float:
-    """The same as `areas.average_precision`, in one pass from the top."""
-    positives, negatives = table[_POSITIVE], table[_NEGATIVE]
-    total = tp = fp = 0.0
-    for at in range(size - 1, -1, -1):
-        positive, weight = positives[at], positives[at] + negatives[at]
-        if positive:
-            # Below the first bin lies the last column, which is empty.
-            beside = max(
-                positives[at - 1] + negatives[at - 1], positives[at + 1] + negatives[at + 1]
-            )
-            if math.isnan(table[_SCORE, at]) and weight <= SPIKE * beside:
-                start = tp + table[_SQUARES, at] / positive / 2
-                share, per_flagged = positive / weight, 1 / (start + fp)
-                spread = _log1p_ratio(weight * per_flagged)
-                total += positive * (share + (start * per_flagged - share) * spread)
-            else:
-                total += positive * (tp + positive) / (tp + fp + weight)
-        tp += positive
-        fp += negatives[at]
-    return min(total / tp, 1.0) if tp else math.nan
+    """The same as `areas.average_precision`."""
+    total, heavy = _sum_light_bins(table, size)
+    for at in range(size, 0, -1):
+        if not heavy:
+            break
+        precision, share, x = _start(table, at)
+        if x > _LIGHT:
+            total += table[_POSITIVE, at] * (share + (precision - share) * math.log1p(x) / x)
+            heavy -= 1
+    positives = table[_TP, 0]
+    return float(min(total / positives, 1.0)) if positives else math.nan
