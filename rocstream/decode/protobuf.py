@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import chain, compress, islice, repeat
-from operator import attrgetter, itemgetter, methodcaller
+from operator import attrgetter, itemgetter
 from typing import Any
 
 # This loads the standard files that a registry leaves out, such as google/protobuf/timestamp.proto.
@@ -23,6 +23,7 @@ from rocstream.decode.values import show
 
 _FIRST_MESSAGE = b"\0"
 _MOST_INDEX_BYTES = 64
+_MOST_DECIMAL_BYTES = 256
 
 
 class ProtobufParser:
@@ -119,16 +120,18 @@ def _column(field: Any, messages: list[Any]) -> list[Any]:
     get = attrgetter(field.name)
     if field.message_type and field.message_type.GetOptions().map_entry:
         maps = [*map(get, messages)]
-        entries = [mapping[key] for mapping in maps for key in mapping]
+        # proto2 lets a key through that is not UTF-8, but cannot look it up. No name reaches it.
+        keys = [[key for key in mapping if type(key) is not bytes] for mapping in maps]
+        entries = [mapping[key] for mapping, own in zip(maps, keys, strict=True) for key in own]
         values = iter(_values(field.message_type.fields_by_name["value"], entries))
-        return [{str(key): next(values) for key in mapping} for mapping in maps]
+        return [{str(key): next(values) for key in own} for own in keys]
     if field.is_repeated:
         lists = [*map(get, messages)]
         values = iter(_values(field, [*chain.from_iterable(lists)]))
         return [[*islice(values, len(items))] for items in lists]
     if not field.has_presence:
         return _values(field, [*map(get, messages)])
-    present = [*map(methodcaller("HasField", field.name), messages)]
+    present = [*map(type(messages[0]).HasField, messages, repeat(field.name))]
     values = iter(_values(field, [*map(get, compress(messages, present))]))
     return [next(values) if is_set else None for is_set in present]
 
@@ -149,7 +152,9 @@ def _time(fields: dict[str, Any]) -> Any:
         return fields  # It is rejected as a bad time, but only if it is read.
 
 
-def _decimal(fields: dict[str, Any]) -> Decimal:
+def _decimal(fields: dict[str, Any]) -> Decimal | ValueError:
+    if len(fields["value"]) > _MOST_DECIMAL_BYTES:  # the time to convert it grows as the square
+        return ValueError(f"the decimal is longer than {_MOST_DECIMAL_BYTES} bytes")
     sign, digits, _ = Decimal(int.from_bytes(fields["value"], signed=True)).as_tuple()
     return Decimal((sign, digits, -fields["scale"]))
 

@@ -12,6 +12,7 @@ import numpy as np
 from rocstream.arrays import Bools, Floats
 from rocstream.decode.errors import InputError
 from rocstream.decode.values import show
+from rocstream.eventtime.times import FIRST_S, LAST_S
 
 log = logging.getLogger("rocstream")
 
@@ -19,8 +20,6 @@ _NAME = r"[A-Za-z]+/[\w/+-]+|(?![AP]M\b)[A-Z]{3,5}"
 _NAMED = re.compile(rf"(.*\d:\d\d[^\[]*?)(?:\[!?([\w/:+-]+)\]| ({_NAME})( \d{{4}})?)")
 # Clocks change on a quarter of an hour.
 _STEP_S = 900
-# The first and the last day that a datetime can hold.
-_FIRST_S, _LAST_S = -62_135_596_800, 253_402_300_799
 # A time this little before the one read last is out of order. No clock was put back for it.
 _DISORDER_S = 300
 
@@ -96,9 +95,7 @@ class LocalZone:
 
     def _find_offsets_s(self, step: float) -> list[float]:
         """How far local time is ahead of UTC, at its first and at its second occurrence."""
-        clock = datetime(1970, 1, 1) + timedelta(
-            seconds=min(max(step * _STEP_S, _FIRST_S), _LAST_S)
-        )
+        clock = datetime(1970, 1, 1) + timedelta(seconds=min(max(step * _STEP_S, FIRST_S), LAST_S))
         offsets = (self._zone.utcoffset(clock.replace(fold=fold)) for fold in (0, 1))
         return [(offset or timedelta()).total_seconds() for offset in offsets]
 

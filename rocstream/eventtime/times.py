@@ -23,8 +23,8 @@ _NUMBER = re.compile(r"\s*-?[\d.]+([eE]\+?\d+)?\s*")
 _EPOCH_SIZES = (1e11, 1e14, 1e17)
 _PER_SECOND = (1.0, 1e3, 1e6, 1e9)
 _EPOCH, _EPOCH_UTC = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
-_LAST_S = 253_402_300_799.0  # the end of the year 9999
-_FIRST_S = -62_135_596_800.0
+LAST_S = 253_402_300_799.0  # the end of the year 9999
+FIRST_S = -62_135_596_800.0
 
 
 def duration_s(duration: str | float | timedelta) -> float:
@@ -40,7 +40,7 @@ def duration_s(duration: str | float | timedelta) -> float:
         seconds = float(sum(float(size) * _UNITS_S[unit] for size, unit in parts))
     else:
         seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
-    if not 0 < seconds < _LAST_S:
+    if not 0 < seconds < LAST_S:
         raise ValueError(f"{duration!r} is not a duration such as 90s, 15m, 1h or 28d")
     return seconds
 
@@ -50,11 +50,11 @@ def epoch_seconds(numbers: Floats) -> Floats:
     # The usual column is all in one unit.
     low, high = numbers.min(initial=np.inf), numbers.max(initial=0)
     unit = bisect_right(_EPOCH_SIZES, high)
-    if low >= 0 and unit == bisect_right(_EPOCH_SIZES, low) and high / _PER_SECOND[unit] <= _LAST_S:
+    if low >= 0 and unit == bisect_right(_EPOCH_SIZES, low) and high / _PER_SECOND[unit] <= LAST_S:
         return numbers / _PER_SECOND[unit]
     units = np.searchsorted(_EPOCH_SIZES, np.abs(numbers), side="right")
     seconds = numbers / np.take(_PER_SECOND, units)
-    return np.where((seconds >= _FIRST_S) & (seconds <= _LAST_S), seconds, np.nan)
+    return np.where((seconds >= FIRST_S) & (seconds <= LAST_S), seconds, np.nan)
 
 
 def time_s(time: Any) -> float:
