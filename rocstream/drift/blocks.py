@@ -25,6 +25,8 @@ _PATIENCE = 3
 # After this long a block makes do with few events, so that a slow series is tested often.
 _SLOW_S = 3600.0
 _SLOW_EVENTS, _SLOW_PER_CLASS = 16, 2
+# Such a block stops waiting for a class of which it would usually have this many.
+_SLOW_MISSING = 16
 # Measuring this many events at a time keeps them in the processor's cache.
 _CHUNK_EVENTS = 1 << 14
 _MAX_PARTS = 64
@@ -74,6 +76,7 @@ class Cutter:
     time_s: float | None = None
     blocks: int = 0
     events_in_blocks: int = 0
+    positives_in_blocks: int = 0
     held: int = 0
     held_positives: int = 0
     held_lag_s: int = 0
@@ -107,6 +110,10 @@ class Cutter:
             return math.inf
         return max(_PATIENCE * self.events_in_blocks // self.blocks, self.min_events)
 
+    def _longest_when_due(self) -> int:
+        rarer = min(self.positives_in_blocks, self.events_in_blocks - self.positives_in_blocks)
+        return _SLOW_MISSING * self.events_in_blocks // rarer if rarer else 1 << 62
+
     def _begin(self, start_s: float) -> None:
         if not self.held:
             self.held_since_s = start_s
@@ -123,7 +130,10 @@ class Cutter:
         self._binned.append(bins)
         events, positives, negatives, any_events = self.needs()
         rarer = min(self.held_positives, self.held - self.held_positives)
-        will_do = self.held >= _SLOW_EVENTS and rarer >= min(self.min_per_class, _SLOW_PER_CLASS)
+        will_do = self.held >= _SLOW_EVENTS and (
+            rarer >= min(self.min_per_class, _SLOW_PER_CLASS)
+            or self.held >= self._longest_when_due()
+        )
         full = max(events, positives, negatives) <= 0 or any_events <= 0
         if not (full or (will_do and pane.start_s >= self.due_s)):
             self._compact()
@@ -132,6 +142,7 @@ class Cutter:
         facts = pane.start_s, self.seen, pane.start_s - mean_lag_s, self.held_since_s - mean_lag_s
         self.blocks += 1
         self.events_in_blocks += self.held
+        self.positives_in_blocks += self.held_positives
         self.held = self.held_positives = self.held_lag_s = 0
         self.due_s = pane.start_s + _SLOW_S
         return Blocks([self._take_binned()], np.array(facts)[:, None])
@@ -215,7 +226,11 @@ class Cutter:
                 first, pane = pane, bisect_left(pane_ends, min(end, size), pane)
                 if starts_s[pane] >= self.due_s:
                     due = bisect_left(starts_s, self.due_s, first)
-                    few = max(start + _SLOW_EVENTS, holding(_SLOW_PER_CLASS) if need else 0)
+                    few = start + _SLOW_EVENTS
+                    if need:
+                        few = max(
+                            few, min(holding(_SLOW_PER_CLASS), start + self._longest_when_due())
+                        )
                     end = min(end, max(few, pane_ends[due]))
                     pane = bisect_left(pane_ends, min(end, size), first)
             if end > size:
@@ -227,6 +242,7 @@ class Cutter:
             ends.append(end)
             self.blocks += 1
             self.events_in_blocks += end - start
+            self.positives_in_blocks += positives - before
             start, before, counted = end, positives, end
             end += self.min_events
         self.held = size - start
@@ -265,5 +281,5 @@ class Cutter:
 
 _COUNTS = (
     *("seen", "time_s", "blocks", "events_in_blocks", "held", "held_positives"),
-    *("held_lag_s", "held_since_s", "due_s"),
+    *("held_lag_s", "held_since_s", "due_s", "positives_in_blocks"),
 )

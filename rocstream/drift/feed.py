@@ -3,18 +3,18 @@
 import math
 from dataclasses import replace
 from functools import partial
+from operator import is_not
 from typing import Any
 
 import numpy as np
 
 from rocstream.arrays import Floats, Ints
-from rocstream.drift import rules
 from rocstream.drift.activity import Activity
 from rocstream.drift.episodes import Episodes, in_order
-from rocstream.drift.measures import AUC
+from rocstream.drift.measures import AUC, WEIGHT
 from rocstream.drift.panes import BinnedPane, OpenPanes, Run
-from rocstream.drift.readings import Finding, period_band, recent, reported
-from rocstream.drift.results import KINDS, Change, DriftStatus, Kind
+from rocstream.drift.readings import Finding, period_band
+from rocstream.drift.results import KINDS, Change, DriftStatus, Kind, TrackReading
 from rocstream.drift.river_track import RiverTrack
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.tracks import ChanceShare, LabelTrack, ScoreTrack, Track
@@ -57,6 +57,7 @@ class DriftFeed:
         self._scored = self._labelled = OpenPanes(self._budget)
         self.activity, self.episodes = Activity(), Episodes()
         self._status: DriftStatus | None = None
+        self._readings: tuple[TrackReading, ...] = ()
 
     def _new_tracks(
         self, settings: DriftSettings, reference: Bins | None
@@ -139,7 +140,6 @@ class DriftFeed:
         self, scored: list[Run | BinnedPane], labelled: list[Run | BinnedPane]
     ) -> list[Finding]:
         """The second. Until `settle`, the tracks can be read as they were at each finding."""
-        self._status = None
         found = [*self.labels.step(labelled), *self.scores.step(scored)]
         return sorted(found, key=lambda it: in_order(it.change.time, it.change.at, it.change.kind))
 
@@ -163,17 +163,24 @@ class DriftFeed:
         events, positives, negatives, any_events = self.labels.needs() if labelled else scores
         return events, positives, negatives, min(any_events, scores[3])
 
+    def lean_on(self, whole: "DriftFeed", is_version: bool) -> None:
+        """Learn also from the feed of the whole model, which must always be tested first."""
+        for ours, theirs in (self.scores, whole.scores), (self.labels, whole.labels):
+            if isinstance(ours, Track) and isinstance(theirs, Track):
+                ours.lean_on(theirs, is_version)
+
     def track_of(self, kind: Kind) -> Track | RiverTrack:
         return self.scores if kind == "score" else self.labels
 
     def status(self) -> DriftStatus:
-        """Where each kind stands after the last complete block."""
-        if self._status is None:
-            self._status = self._read_status()
+        """Where each kind stands after the last complete block. The same object until the next."""
+        readings = self.scores.reading(), self.labels.reading()
+        if self._status is None or any(map(is_not, readings, self._readings)):
+            self._status, self._readings = self._status_from(*readings), readings
         return self._status
 
-    def _read_status(self) -> DriftStatus:
-        found, drifting = self.scores.kinds() | self.labels.kinds(), self.episodes.open_kinds()
+    def _status_from(self, scores: TrackReading, labels: TrackReading) -> DriftStatus:
+        found, drifting = {**scores.kinds, **labels.kinds}, self.episodes.open_kinds()
         kinds = {
             kind: replace(
                 found[kind],
@@ -187,17 +194,11 @@ class DriftFeed:
             it if it.ended else replace(it, size=self.track_of(it.kind).episode_size(it.kind))
             for it in self.episodes.latest
         )
-        status = DriftStatus(kinds, *self.scores.distances(), episodes)
-        labels, scores = self.labels, self.scores
-        if isinstance(labels, Track) and labels.watch.usual.baseline[0, AUC]:
-            block_events = labels.cutter.events_in_blocks / labels.cutter.blocks
-            band = partial(_usual_roc_auc, labels.watch.usual, block_events)
-            status = replace(status, usual_roc_auc=band)
-        if isinstance(scores, Track) and scores.watch.reviewed and scores.cuts is not None:
-            shares = (map(reported, it) for it in recent(scores.watch, rules.SCORE)[:2])
-            deciles = zip(scores.cuts.tolist(), *shares, strict=True)
-            status = replace(status, score_deciles=tuple(deciles))
-        return status
+        track, band = self.labels, None
+        if isinstance(track, Track) and track.watch.usual.baseline[WEIGHT, AUC]:
+            block_events = track.cutter.events_in_blocks / track.cutter.blocks
+            band = partial(_usual_roc_auc, track.watch.usual, block_events)
+        return DriftStatus(kinds, scores.psi, scores.ks, episodes, band, scores.deciles)
 
     def reset(self) -> None:
         """End open episodes, and learn what is usual anew from the panes that close from now on."""
@@ -250,9 +251,7 @@ def _usual_roc_auc(
     if not bins.has_both_classes:
         return math.nan, math.nan
     size = bins.positives * (bins.events - bins.positives) / bins.events
-    return period_band(
-        usual, AUC, np.linspace(start_s, end_s, 24), size, bins.events / block_events
-    )
+    return period_band(usual, np.linspace(start_s, end_s, 24), size, bins.events / block_events)
 
 
 _TOLERANCES = 0.0, 0.0, 1e-9, 1e-3

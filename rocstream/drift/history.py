@@ -1,6 +1,6 @@
 """The running sums of a flow of blocks, kept ever more sparsely as they recede."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,17 @@ RECENT_BLOCKS = 32
 
 _STRIDES = np.array([1] * 5 + [1 << octave for octave in range(28) for _ in range(2)])
 _LENGTHS = np.array([1, 2, 3, 4, 6, *([8, 11] * 28)]) * _STRIDES
+
+
+class Windows(NamedTuple):
+    """Stretches of blocks to test, in order of their ends."""
+
+    starts: Ints
+    ends: Ints
+    sums: Floats
+
+    def take(self, rows: Ints | slice) -> "Windows":
+        return Windows(self.starts[rows], self.ends[rows], self.sums[..., rows])
 
 
 class RunningSums:
@@ -58,6 +69,11 @@ class RunningSums:
     def fact(self, which: int, marks: Ints | int) -> Any:
         return self.facts[which, self.marks.searchsorted(marks)]
 
+    def windows(self, first: int) -> Windows:
+        """Those to test after each block from this one to the latest."""
+        starts, ends = window_marks(first, self.blocks)
+        return Windows(starts, ends, self.at(ends) - self.at(starts))
+
     def last_by(self, place: float) -> int:
         """The number of blocks that had ended by this place, among those not yet thinned."""
         return int(self.marks[self.facts[PLACE].searchsorted(place, side="right") - 1])
@@ -86,18 +102,21 @@ def _outlasts(marks: Ints, block: int) -> Bools:
     return kept
 
 
-def windows(first: int, last: int) -> tuple[Ints, Ints]:
+def window_marks(first: int, last: int) -> tuple[Ints, Ints]:
     """The starts and ends of the windows to test after each of these blocks, in order of end.
 
     There are two lengths for each doubling. A long window is tested only when an eighth of it is
     new, so a block costs nine tests on average, however old the stream is.
 
-    >>> [(int(start), int(end)) for start, end in zip(*windows(20, 20))]
+    >>> [(int(start), int(end)) for start, end in zip(*window_marks(20, 20))]
     [(19, 20), (18, 20), (17, 20), (16, 20), (14, 20), (12, 20), (9, 20), (4, 20)]
     """
-    ends, usable = np.arange(first, last + 1), _LENGTHS.searchsorted(last, side="right")
-    due = (ends[:, None] & _STRIDES[:usable] - 1 == 0) & (ends[:, None] >= _LENGTHS[:usable])
-    row, length = due.nonzero()
+    ends = np.arange(first, last + 1)
+    # Strides grow with length, so the lengths that are due at a block are the first so many.
+    due = np.minimum(
+        _STRIDES.searchsorted(ends & -ends, "right"), _LENGTHS.searchsorted(ends, "right")
+    )
+    row, length = (np.arange(due.max()) < due[:, None]).nonzero()
     ends = ends[row]
     return ends - _LENGTHS[length], ends
 

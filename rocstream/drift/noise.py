@@ -1,20 +1,19 @@
-"""How surprising a window is, and how surprising it must be for an alarm."""
+"""How surprising a window is, given sampling error and the wander that is usual."""
 
-import math
-from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from rocstream.arrays import Floats, Ints
+from rocstream.arrays import Bools, Floats
 from rocstream.drift.measures import CYCLE, NOISE, SQUARES, TOTAL, WEIGHT
 
 TINY = 1e-100
-# Half of the false-alarm chance is spent within three times this many blocks.
-_SPENDING_BLOCKS = 200
-# Overlapping windows cross a bar about as often as this many separate tests of each block would.
-_TESTS_PER_BLOCK = 1.5
-_CAUTIOUS_BLOCKS, _CAUTIOUS_EVENTS, _CAUTIOUS_S = 35, 4500, 10 * 86_400.0
 _EDGE = 1e-9
+# An AUC's skill is its log-odds. That wanders in proportion to itself plus this, so a weak model
+# that falls to chance has come nearly as far as a strong one.
+_SKILL_OFFSET = 0.12
+# A fall in skill is measured from this many standard errors above the window.
+_BENEFIT = 1.5
 
 
 def mean(sums: Floats) -> Floats:
@@ -60,6 +59,16 @@ def log_odds(share: Floats) -> Floats:
     return value
 
 
+def skill_kept(auc: Floats, usual: Floats) -> Floats:
+    """The share of the usual AUC's log-odds that this one has: 1 if the same, and 0 at chance.
+
+    >>> skill_kept(np.array([0.9, 0.75, 0.5]), np.array(0.9)).round(2)
+    array([1. , 0.5, 0. ])
+    """
+    share: Floats = log_odds(auc) / np.maximum(log_odds(usual), 0.05)
+    return share
+
+
 def expected(window: Floats, baseline: Floats) -> Floats:
     """What the baseline foretells for the window's hours and weekdays."""
     base = level(baseline)
@@ -69,54 +78,91 @@ def expected(window: Floats, baseline: Floats) -> Floats:
     return bounded
 
 
-def surprise(window: Floats, baseline: Floats, spread: Floats, wander: Floats | float) -> Floats:
-    """By how many standard errors the window lies above what the baseline foretells.
+class Gap(NamedTuple):
+    """How far windows lie above what their baselines foretell."""
 
-    `spread` is the measure's `dispersion`, and `wander` the variance that it has beyond sampling,
-    in log-odds. Near 0 and 1 a measure is skewed. Taking its variance a third of the way from the
-    expected value to the observed one allows for that, as a likelihood ratio would.
-    """
-    ours, theirs = np.maximum(size(window), 1e-9), np.maximum(size(baseline), 1e-9)
-    usual = expected(window, baseline)
-    gap = mean(window) - usual
-    between = coin(usual + gap * (1 + ours / (ours + theirs)) / 3)
-    # A measure that varies less than a coin has room to vary more as it moves towards a half.
-    room = np.clip(between / coin(usual), 1.0, 1 / np.minimum(spread, 1.0) ** 2) ** 0.3
-    error = spread * between * room * (1 / ours + 1 / theirs)
-    if np.any(wander):
+    usual: Floats
+    rise: Floats
+    error: Floats
+    """The standard error of `rise`, by sampling alone."""
+    window_size: Floats
+    baseline_size: Floats
+    spread: Floats
+
+    @classmethod
+    def between(cls, window: Floats, baseline: Floats, spread: Floats) -> Self:
+        """`spread` is the measure's `dispersion`.
+
+        Near 0 and 1 a measure is skewed. Taking its variance a third of the way from the expected
+        value to the observed one allows for that, as a likelihood ratio would.
+        """
+        ours, theirs = np.maximum(size(window), 1e-9), np.maximum(size(baseline), 1e-9)
+        usual = expected(window, baseline)
+        rise = mean(window) - usual
+        midway = coin(usual + rise * (1 + ours / (ours + theirs)) / 3)
+        # A measure that varies less than a coin has room to vary more as it moves towards a half.
+        room = np.minimum(np.maximum(midway / coin(usual), 1.0), np.minimum(spread, 1.0) ** -2)
+        error = np.sqrt(np.maximum(spread * midway * room**0.3 * (1 / ours + 1 / theirs), TINY))
+        return cls(usual, rise, error, ours, theirs, spread)
+
+    @property
+    def z_sampling(self) -> Floats:
+        """The rise in standard errors, were the series free of wander."""
+        z: Floats = self.rise / self.error
+        return z
+
+    def z(self, wander: Floats, unknown: Floats | float = 0.0) -> Floats:
+        """The rise in standard errors of sampling and wander together.
+
+        `wander` is the variance that is usual beyond sampling, and `unknown` that of a cycle which
+        may yet show. Both are in log-odds.
+        """
+        if not np.any(variance := wander + unknown):
+            return self.z_sampling
+        z: Floats = self.rise / np.sqrt(self.error**2 + variance * self._slope() ** 2)
+        return z
+
+    def z_in_skill(self, wander: Floats, unknown: Floats | float = 0.0) -> Floats:
+        """The same for an AUC, whose wander shrinks as it falls. Only a fall to chance counts."""
+        fall = np.maximum(np.minimum(-self.rise, self.usual - 0.5), 0.0)
+        sure = np.maximum(fall - _BENEFIT * self.error, fall / 10)
+        usual, now = (
+            np.maximum(log_odds(it), 0) + _SKILL_OFFSET for it in (self.usual, self.usual - sure)
+        )
+        slope = sure / np.maximum(usual * np.log(usual / now), TINY)
+        z: Floats = -fall / np.sqrt(
+            self.error**2 + wander * slope**2 + unknown * self._slope() ** 2
+        )
+        return z
+
+    def _slope(self) -> Floats:
+        """The rise for each unit of log-odds."""
         # One observation at the expected value keeps the log-odds of an empty window finite.
-        usual = np.clip(usual, 0.5 / (theirs + 1), 1 - 0.5 / (theirs + 1))
-        odds = log_odds(usual + gap * ours / (ours + spread)) - log_odds(usual)
-        error = error + wander * gap * gap / np.maximum(odds * odds, TINY)
-    value: Floats = gap / np.sqrt(np.maximum(error, TINY))
-    return value
+        edge = 0.5 / (self.baseline_size + 1)
+        usual = np.minimum(np.maximum(self.usual, edge), 1 - edge)
+        seen = usual + self.rise * self.window_size / (self.window_size + self.spread)
+        slope: Floats = self.rise / np.maximum(np.abs(log_odds(seen) - log_odds(usual)), 1e-50)
+        return slope
+
+    def z_of(self, wander: Floats, is_auc: Bools | bool) -> Floats:
+        """Whichever of the two suits each measure."""
+        z = self.z(wander)
+        return (
+            np.where(is_auc & (z < 0), np.minimum(self.z_in_skill(wander), z), z)
+            if np.any(is_auc)
+            else z
+        )
 
 
-def bar(chance: float, blocks: int) -> float:
-    """The standard errors that a window must pass at this age, so that `chance` lasts for ever.
+def band(centre: Floats, sampling: Floats, wander: Floats, is_auc: Bools | bool) -> Floats:
+    """The low and the high end of the usual range: 2.5 standard deviations each way.
 
-    The chance spent on a block falls with age to the power 1.5, which sums to one.
+    `sampling` is a variance as a multiple of a coin's, and `wander` one in log-odds.
     """
-    share = 0.5 * math.sqrt(_SPENDING_BLOCKS) / (blocks + _SPENDING_BLOCKS) ** 1.5
-    return -NormalDist().inv_cdf(chance * share / _TESTS_PER_BLOCK)
-
-
-def surcharge(lengths: Ints) -> Floats:
-    """Standard errors added to the bar for windows of these lengths.
-
-    A short window serves only changes so large that a higher bar hardly slows them.
-    """
-    extra: Floats = np.maximum(0.25 * np.log2(6 / lengths), 0.0)
-    return extra
-
-
-def yearly_bar(alarms: float, blocks_a_year: float) -> float:
-    """The standard errors that a window must pass, for this many false alarms a year."""
-    return -NormalDist().inv_cdf(min(alarms / blocks_a_year / _TESTS_PER_BLOCK, 1e-4))
-
-
-def caution(blocks: int, events: float, age_s: float) -> float:
-    """A factor on the bar, while too little has passed to show whether events are dependent."""
-    early = max(_CAUTIOUS_BLOCKS / blocks, _CAUTIOUS_S / max(age_s, 1.0) if age_s >= 0 else 0.0)
-    lacking = min(early, _CAUTIOUS_EVENTS / max(events, 1))
-    return min(max(math.pow(lacking, 0.75), 1.0), 3.0)
+    odds, reach = log_odds(centre), 2.5 * np.sqrt(wander)
+    skill = np.maximum(odds, 0.0) + _SKILL_OFFSET
+    in_skill = skill * -np.expm1(-reach / skill)
+    error = 2.5 * np.sqrt(sampling / coin(centre))
+    down, up = np.hypot(error, np.where(is_auc, in_skill, reach)), np.hypot(error, reach)
+    ends: Floats = 1 / (1 + np.exp(np.array([np.minimum(down, 25), -np.minimum(up, 25)]) - odds))
+    return ends

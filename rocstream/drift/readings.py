@@ -1,5 +1,6 @@
 """Reading a watch: what a stretch of a series was like, beside what is usual."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,14 +8,12 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.drift import noise
 from rocstream.drift.history import BEGAN, EVENTS, PLACE, RECENT_BLOCKS, WHEN, RunningSums
-from rocstream.drift.measures import WEIGHT
+from rocstream.drift.measures import AUC, WEIGHT
+from rocstream.drift.noise import Gap
 from rocstream.drift.results import Change
 from rocstream.drift.rules import Rule
 from rocstream.drift.usual import Usual
 from rocstream.drift.watch import Watch
-
-# The usual range reaches this many standard deviations each way.
-_BAND = np.array([[-2.5], [2.5]])
 
 
 class Finding(NamedTuple):
@@ -87,51 +86,53 @@ def read(
     window = (history.at(end) - history.at(start))[:, measure]
     if noise.size(window) < 1:
         return None
-    spread, expected = usual.spread[measure], noise.expected(window, baseline)
+    spread, is_auc = usual.spread[measure], watch.measures[measure].is_auc
+    gap, current = Gap.between(window, baseline, spread), noise.mean(window)
     wander = usual.wander(np.array([measure]), np.array([end - start]))[0]
-    low, high = _band(expected, spread / noise.size(window), wander)[:, 0]
     numbers = (
-        *(expected, noise.mean(window), low, high),
-        noise.surprise(window, baseline, spread, wander),
-        noise.surprise(window, baseline, spread, 0.0),
-        np.sqrt(spread * noise.coin((expected + noise.mean(window)) / 2) / noise.size(window)),
+        *(gap.usual, current),
+        *noise.band(gap.usual, spread / gap.window_size, wander, is_auc),
+        *(gap.z_of(wander, is_auc), gap.z_sampling),
+        np.sqrt(spread * noise.coin((gap.usual + current) / 2) / gap.window_size),
         history.fact(EVENTS, end) - history.fact(EVENTS, start),
     )
     return StretchReading(*map(reported, numbers))
 
 
-def recent(watch: Watch, rule: Rule) -> tuple[Floats, Floats, Floats]:
-    """For each of a rule's measures: its usual level, its recent value, and the range for that."""
-    history, usual, standing = watch.history, watch.usual, watch.standings[rule.name]
-    rows, alarm = np.array(rule.measures), standing.alarm
-    start = max(history.blocks - RECENT_BLOCKS, alarm.start if alarm else standing.floor)
-    window = (history.sums[..., -1] - history.at(start))[:, rows]
-    baseline = (alarm.baseline if alarm else usual.baseline)[:, rows]
+def recent(
+    watch: Watch, rules: Sequence[Rule], with_band: bool = True
+) -> tuple[Floats, Floats, Floats]:
+    """For each measure of these rules: its usual level, its recent value and the range for that."""
+    history, usual, baseline = watch.history, watch.usual, watch.usual.baseline.copy()
+    rows: list[int] = []
+    starts: list[int] = []
+    for rule in rules:
+        standing = watch.standings[rule.name]
+        rows += rule.measures
+        starts += [standing.alarm.start if standing.alarm else standing.floor] * len(rule.measures)
+        if standing.alarm:
+            baseline[:, rule.measures] = standing.alarm.baseline[:, rule.measures]
+    measures, marks = np.array(rows), np.maximum(starts, history.blocks - RECENT_BLOCKS)
+    window = history.sums[:, measures, -1] - history.pick(measures, marks)
+    baseline = baseline[:, measures]
     known = np.where(baseline[WEIGHT] > 0, 0.0, np.nan)
-    current = np.where(window[WEIGHT] > 0, noise.mean(window), np.nan)
-    band = _band(
-        noise.expected(window, baseline),
-        usual.spread[rows] / np.maximum(noise.size(window), 1.0),
-        usual.wander(rows, np.full(len(rows), history.blocks - start)),
-    )
-    return noise.level(baseline) + known, current, band + known
+    current, band = np.where(window[WEIGHT] > 0, noise.mean(window), np.nan), known
+    if with_band:
+        band = known + noise.band(
+            noise.expected(window, baseline),
+            usual.spread[measures] / np.maximum(noise.size(window), 1.0),
+            usual.wander(measures, history.blocks - marks),
+            np.array([watch.measures[row].is_auc for row in rows]),
+        )
+    return noise.level(baseline) + known, current, band
 
 
-def period_band(
-    usual: Usual, measure: int, hours_s: Floats, size: float, blocks: float
-) -> tuple[float, float]:
-    """The usual range for a period that spans these times, with so many observations and blocks."""
-    level = noise.level(usual.baseline)[measure] + usual.offsets(hours_s)[measure].mean()
-    wander = usual.wander(np.array([measure]), np.array([round(blocks)]))[0]
-    low, high = _band(level, usual.spread[measure] / size, wander)[:, 0]
+def period_band(usual: Usual, hours_s: Floats, size: float, blocks: float) -> tuple[float, float]:
+    """The usual AUC of a period that spans these times, with so many observations and blocks."""
+    level = noise.level(usual.baseline)[AUC] + usual.offsets(hours_s)[AUC].mean()
+    wander = usual.wander(np.array([AUC]), np.array([round(blocks)]))[0]
+    low, high = noise.band(level, usual.spread[AUC] / size, wander, True)
     return reported(low), reported(high)
-
-
-def _band(centre: Floats, sampling: Floats, wander: Floats) -> Floats:
-    """`sampling` is a variance as a multiple of a coin's, and `wander` one in log-odds."""
-    deviation = np.sqrt(np.minimum(sampling / noise.coin(centre) + wander, 100.0))
-    band: Floats = 1 / (1 + np.exp(-noise.log_odds(centre) - _BAND * deviation))
-    return band
 
 
 def reported(value: float | Floats) -> float:

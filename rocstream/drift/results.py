@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from rocstream.scores.bins import Bins
 
@@ -83,6 +83,15 @@ class KindStatus:
     """How many have ever begun."""
     usual: tuple[float, float] = (math.nan, math.nan)
     """The range in which the recent value usually lies at this hour and weekday."""
+
+
+class TrackReading(NamedTuple):
+    """What one of a series' two tracks adds to its status. The feed fills in the episodes."""
+
+    kinds: Mapping[Kind, KindStatus]
+    psi: float = math.nan
+    ks: float = math.nan
+    deciles: tuple[tuple[float, float, float], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rocstream.drift.panes import BinnedPane, Run
 from rocstream.drift.readings import Finding
-from rocstream.drift.results import Change, Kind, KindStatus
+from rocstream.drift.results import Change, Kind, KindStatus, TrackReading
 from rocstream.drift.rules import BY_NAME
 from rocstream.drift.settings import Method
 from rocstream.errors import UserError
@@ -45,6 +45,7 @@ class RiverTrack:
         self._kind = kind
         self.seen = 0
         self.time_s: float | None = None
+        self._read: tuple[int, TrackReading] | None = None
         self._recent: deque[float] = deque(maxlen=_STRETCH)
         self._reference: float | None = None
         self._applies = True
@@ -118,7 +119,13 @@ class RiverTrack:
         assert self._reference is not None
         return self._total / self._count - self._reference
 
-    def kinds(self) -> dict[Kind, KindStatus]:
+    def reading(self) -> TrackReading:
+        """The same object until another event comes."""
+        if self._read is None or self._read[0] != self.seen:
+            self._read = self.seen, TrackReading(self._kinds())
+        return self._read[1]
+
+    def _kinds(self) -> dict[Kind, KindStatus]:
         if not self._applies:
             return {}
         if self._reference is None:
@@ -129,9 +136,6 @@ class RiverTrack:
     def events_by(self, place: float, since: float = math.inf) -> int:
         """No past is kept, so this is the count so far."""
         return self.seen
-
-    def distances(self) -> tuple[float, float]:
-        return math.nan, math.nan
 
     def state(self) -> dict[str, Any]:
         return {"recent": np.array(self._recent), "plain": [getattr(self, it) for it in _PLAIN]}

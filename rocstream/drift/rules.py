@@ -1,6 +1,5 @@
 """What counts as drift: how far each measure must move, and which measures make up each test."""
 
-import math
 from typing import NamedTuple
 
 from rocstream.drift import measures as m
@@ -17,10 +16,13 @@ class MeasureTerms(NamedTuple):
     """Whether `effect` is relative to the usual level's distance from 0, or from 0 or 1."""
     cycle: float
     """The standard deviation, in log-odds, allowed for a cycle that has not been seen yet."""
-    wander: float = 1.0
+    tail: float = 1.0
     """A factor on its learned wander, for how heavy the tail is on the side that alarms."""
-    widest: float = math.inf
-    """The most wander that can be usual over a long window, in the same units."""
+    brief: float = 0.0
+    """How many times `effect` is added for a window of one block, and ever less for longer ones."""
+    is_auc: bool = False
+    swings: float = 0.0
+    """A change matters only if it also passes this many of its usual swings."""
     is_coin: bool = False
     """Whether it is a share of so few events in each block that its variance is best assumed."""
 
@@ -38,11 +40,20 @@ class Rule(NamedTuple):
     pages: bool = False
     """Whether it points to a fault rather than to a harmless change."""
     needs_one_class: bool = False
-    auc: int | None = None
-    """The measure that tells whether ranking has fallen deeply."""
-    haste: float = 1.0
+    of_auc: bool = False
+    """Whether its first measure is an AUC, which tells how deep a fall is."""
     deep_blocks: int = 1
-    """A factor on the bar for such a fall, and the shortest window that can show one."""
+    """The shortest window that can show a deep fall."""
+    excused_by: int | None = None
+    """One of its measures whose rise explains why the others have moved."""
+
+    @property
+    def labelled(self) -> bool:
+        return self.kind != "score"
+
+    def told_by(self, measure: int) -> int:
+        """The measure in which to tell of an alarm that this one decided."""
+        return measure if measure in self.measures else self.measures[0]
 
     @property
     def shown(self) -> bool:
@@ -58,7 +69,7 @@ RANKING = Rule(
     (m.AUC,),
     (m.LOG_LOSS, m.MISSED_POSITIVES, *_BY_CLASS),
     pages=True,
-    auc=m.AUC,
+    of_auc=True,
 )
 PREVALENCE = Rule("prevalence", "prevalence", 0.02, (m.PREVALENCE,))
 CALIBRATION = Rule("calibration", "calibration", 0.04, (m.BRIER,))
@@ -66,15 +77,17 @@ VANISHED = Rule(
     "vanished", "prevalence", 0.05, (m.PREVALENCE,), _BY_CLASS, pages=True, needs_one_class=True
 )
 SCORE = Rule("score", "score", 0.003, tuple(range(m.DECILES)))
+# When most events are flagged, their scores crowd into the top decile and the estimate falls.
 OUTLOOK = Rule(
     "outlook",
     "score",
     0.02,
-    (m.FLAGGED, m.ESTIMATE),
+    (m.ESTIMATE, m.FLAGGED),
+    SCORE.measures,
     pages=True,
-    auc=m.ESTIMATE,
-    haste=0.92,
+    of_auc=True,
     deep_blocks=3,
+    excused_by=m.FLAGGED,
 )
 
 LABEL_RULES = RANKING, PREVALENCE, CALIBRATION, VANISHED
@@ -85,19 +98,19 @@ BY_NAME = {rule.name: rule for rule in LABEL_RULES + SCORE_RULES}
 def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
     """In the order of `measures.labelled_sums`."""
     return [
-        MeasureTerms(-1, settings.min_auc_drop, False, 0.16, wander=1.15, widest=0.19),
+        MeasureTerms(-1, settings.min_auc_drop, False, 0.16, is_auc=True),
         MeasureTerms(0, settings.min_prevalence_change, True, 0.35),
         MeasureTerms(1, settings.min_brier_rise, True, 0.35),
-        MeasureTerms(1, 0.02, True, 0.5, wander=4.0),
-        MeasureTerms(1, 0.05, True, 0.4, wander=1.5, is_coin=True),
-        *[MeasureTerms(1, 0.05, True, 0.4, wander=0.8, is_coin=True)] * 2,
+        MeasureTerms(1, 0.02, True, 0.5, tail=2.0),
+        MeasureTerms(1, 0.05, True, 0.4, tail=1.5, is_coin=True),
+        *[MeasureTerms(1, 0.05, True, 0.4, tail=0.8, is_coin=True)] * 2,
     ]
 
 
 def score_measures(settings: DriftSettings) -> list[MeasureTerms]:
     """In the order of `measures.score_sums`."""
     return [
-        *[MeasureTerms(0, settings.min_score_shift, False, 0.3)] * m.DECILES,
-        MeasureTerms(0, 5 * settings.min_prevalence_change, True, 0.45, wander=1.5),
-        MeasureTerms(-1, 8 * settings.min_auc_drop, False, 0.16, wander=0.8),
+        *[MeasureTerms(0, settings.min_score_shift, False, 0.3, tail=1.5)] * m.DECILES,
+        MeasureTerms(0, 5 * settings.min_prevalence_change, True, 0.45, tail=1.5, swings=1.0),
+        MeasureTerms(-1, 8 * settings.min_auc_drop, False, 0.16, tail=2.0, brief=2.5, is_auc=True),
     ]

@@ -13,11 +13,11 @@ from rocstream.drift import measures as m
 from rocstream.drift import noise, rules
 from rocstream.drift.blocks import Cutter, RawBlocks
 from rocstream.drift.history import EVENTS, PLACE, WHEN
-from rocstream.drift.judge import Alarm, Turn
 from rocstream.drift.panes import BinnedPane, Run
 from rocstream.drift.readings import Finding, StretchReading, began_at, read, recent, reported
-from rocstream.drift.results import Change, Kind, KindStatus
+from rocstream.drift.results import Change, Kind, KindStatus, TrackReading
 from rocstream.drift.settings import DriftSettings
+from rocstream.drift.standings import Alarm, Turn
 from rocstream.drift.watch import DECIDING_BLOCKS, Watch
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.calibration import are_probabilities
@@ -29,6 +29,7 @@ ChanceShare = Callable[[float], float]
 # The first labelled blocks show where each class lies, once they hold this many of both.
 _OPENING_PER_CLASS = 150
 _OPENING_BUDGET = Budget(256)
+_WARMING_UP = KindStatus("warming_up", math.nan, math.nan, 0)
 
 
 class Track(ABC):
@@ -39,6 +40,8 @@ class Track(ABC):
     cuts: Floats | None = None
     # Events that `Change.at` counts although this track was not given them.
     _skipped = 0
+    _is_version = False
+    _read: tuple[int, TrackReading] | None = None
 
     @property
     def seen(self) -> int:
@@ -55,6 +58,10 @@ class Track(ABC):
     def needs(self) -> tuple[int, int, int, float]:
         return self.cutter.needs()
 
+    def lean_on(self, whole: "Track", is_version: bool) -> None:
+        self._is_version = is_version
+        self.watch.lean_on(whole.watch, is_version)
+
     def step(self, pieces: Sequence[Run | BinnedPane]) -> list[Finding]:
         """What these events decide."""
         blocks = [found for piece in pieces if (found := self.cutter.cut(piece))]
@@ -70,7 +77,7 @@ class Track(ABC):
 
     def _finding(self, turn: Turn) -> Finding:
         rule, alarm, history = turn.rule, turn.alarm, self.watch.history
-        measure = alarm.measure if alarm.measure in rule.measures else rule.measures[0]
+        measure = rule.told_by(alarm.measure)
         window = (history.at(turn.block) - history.at(turn.start))[:, measure]
         place = float(history.fact(PLACE, turn.block))
         change = Change(
@@ -107,26 +114,15 @@ class Track(ABC):
     def read(self, measure: int, since: float, until: float, place: float) -> StretchReading | None:
         return read(self.watch, measure, since, until, place, self.time_s is not None)
 
-    def kinds(self) -> dict[Kind, KindStatus]:
-        """Each kind's numbers. The feed knows its episodes, and fills those in."""
-        return {rule.kind: self._status(rule) for rule in self.watch.rules if rule.shown}
+    def reading(self) -> TrackReading:
+        """The same object until another block is complete."""
+        blocks = self.watch.history.blocks
+        if self._read is None or self._read[0] != blocks:
+            self._read = blocks, self._read_anew()
+        return self._read[1]
 
-    def _status(self, rule: rules.Rule) -> KindStatus:
-        if not self.watch.reviewed:
-            return KindStatus("warming_up", math.nan, math.nan, 0)
-        if rule is rules.SCORE:
-            return KindStatus("fine", math.nan, self.distances()[1], 0)
-        level, current, band = recent(self.watch, rule)
-        usual = reported(band[0, 0]), reported(band[1, 0])
-        return KindStatus("fine", reported(level[0]), reported(current[0] - level[0]), 0, usual)
-
-    def distances(self) -> tuple[float, float]:
-        """PSI and KS between recent scores and the usual ones."""
-        if rules.SCORE not in self.watch.rules or not self.watch.reviewed:
-            return math.nan, math.nan
-        level, current, _ = recent(self.watch, rules.SCORE)
-        psi = m.population_stability(level, current)
-        return reported(psi), reported(np.abs(current - level).max())
+    @abstractmethod
+    def _read_anew(self) -> TrackReading: ...
 
     def state(self) -> dict[str, Any]:
         return {
@@ -174,6 +170,19 @@ class ScoreTrack(Track):
             sums[:, m.ESTIMATE, places <= labels.opened] = 0.0
         return sums
 
+    def _read_anew(self) -> TrackReading:
+        if not self.watch.reviewed or self.cuts is None:
+            return TrackReading({"score": _WARMING_UP})
+        level, current, _ = recent(self.watch, [rules.SCORE], with_band=False)
+        psi, ks = m.population_stability(level, current), np.abs(current - level).max()
+        deciles = zip(
+            self.cuts.tolist(),
+            *(map(reported, it.tolist()) for it in (level, current)),
+            strict=True,
+        )
+        status = KindStatus("fine", math.nan, reported(ks), 0)
+        return TrackReading({"score": status}, reported(psi), reported(ks), tuple(deciles))
+
     def state(self) -> dict[str, Any]:
         return super().state() | {"threshold": self._threshold}
 
@@ -191,8 +200,6 @@ class LabelTrack(Track):
         self.watch = Watch(rules.label_measures(settings), rules.LABEL_RULES, settings, share)
         self.opening, self.opened = NO_BINS, -math.inf
         """Its first events or its reference, and the place at which those were complete."""
-        self.lender: LabelTrack | None = None
-        """The track to whose usual ranking this one is held, if it has not begun yet."""
         self._probabilities = True
         if reference is None:
             return
@@ -204,13 +211,16 @@ class LabelTrack(Track):
             usual = self.cutter.min_per_class * reference.events // rarer
             self.cutter.blocks = 1
             self.cutter.events_in_blocks = max(usual, self.cutter.min_events)
+            rate = reference.positives / reference.events
+            self.cutter.positives_in_blocks = round(rate * self.cutter.events_in_blocks)
 
     def _measure(self, content: Content, places: Floats) -> Floats:
         if (blocks := self.watch.history.blocks) < DECIDING_BLOCKS:
             first = islice(_each_block(content), DECIDING_BLOCKS - blocks)
             self._probabilities = self._probabilities and all(map(are_probabilities, first))
-        if self.lender and not blocks:
-            self.watch.borrow(self.lender.watch, places[0], m.AUC)
+        # A version is held to its model's usual ranking, unless a reset has accepted its own.
+        if self._is_version and not blocks and not self._skipped:
+            self.watch.borrow(m.AUC, places[0])
         opening = 0 if self.cuts is not None else self._open(content, places)
         sums = np.concatenate([self._sums(part) for part in content], axis=-1)
         sums[:, m.HIGH_NEGATIVES :, :opening] = 0.0
@@ -239,11 +249,18 @@ class LabelTrack(Track):
                 break
         return taken
 
-    def kinds(self) -> dict[Kind, KindStatus]:
-        kinds = super().kinds()
-        if not self._probabilities:
-            del kinds["calibration"]
-        return kinds
+    def _read_anew(self) -> TrackReading:
+        shown = [rules.RANKING, rules.PREVALENCE, *[rules.CALIBRATION] * self._probabilities]
+        if not self.watch.reviewed:
+            return TrackReading({rule.kind: _WARMING_UP for rule in shown})
+        level, current, band = recent(self.watch, shown)
+        rows = (map(reported, it) for it in np.array([level, current - level, *band]).T.tolist())
+        return TrackReading(
+            {
+                rule.kind: KindStatus("fine", usual, change, 0, (low, high))
+                for rule, (usual, change, low, high) in zip(shown, rows, strict=True)
+            }
+        )
 
     def state(self) -> dict[str, Any]:
         opening = self.opening.state() if self.opening.events else None

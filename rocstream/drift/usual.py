@@ -1,14 +1,14 @@
 """Learning how a series usually varies: by hour and weekday, and at each length of window."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rocstream.arrays import Floats, Ints
 from rocstream.drift import noise
 from rocstream.drift.history import WHEN, RunningSums
-from rocstream.drift.measures import SQUARES, TOTAL, WEIGHT
+from rocstream.drift.measures import PARTS, SQUARES, TOTAL, WEIGHT
 from rocstream.drift.noise import TINY
 
 HOUR_S, DAY_S, WEEK_S = 3600.0, 86_400.0, 604_800.0
@@ -40,21 +40,38 @@ class Usual(NamedTuple):
     steps: Floats
     """For each k, the variance beyond sampling that tells a stretch of 2**k blocks from the next,
     in log-odds."""
-    cycle: Floats | None
+    strays: Floats
+    """The same between a stretch and the usual level."""
+    cycle: Floats | None = None
     """What each hour of the week adds to the level. None if nothing does."""
     clustering: Floats | float = 1.0
     """The factor within `spread` that is there because neighbouring events are alike."""
     wanders: bool = False
     """Whether it is beyond doubt that events are not independent."""
 
+    @classmethod
+    def unknown(cls, measures: int) -> Self:
+        none = np.zeros((measures, 1))
+        return cls(np.zeros((PARTS, measures)), np.ones(measures), none, none)
+
     def wander(self, measures: Ints, lengths: Ints) -> Floats:
         """The variance beyond sampling of windows of these lengths, in log-odds.
 
-        A window strays by its own step, and by those of all the longer stretches that hold it.
-        Past the longest that has been measured, the wander is assumed not to shrink.
+        Past the longest that has been measured, it is assumed not to shrink.
         """
-        table = self.steps[:, ::-1].cumsum(axis=1)[:, ::-1] / 2 + _TAIL * self.steps[:, -1:]
-        return _between_scales(table, measures, lengths)
+        return _between_scales(self.strays, measures, lengths)
+
+    def with_loan(self, lent: Self, share: float, shift: int) -> Self:
+        """With at least this share of the wander of a series that has 2**shift times the blocks."""
+        scales = np.arange(max(self.steps.shape[1], lent.steps.shape[1] - shift))
+        steps, strays = (
+            np.maximum(
+                ours.take(scales, 1, mode="clip"),
+                share * theirs.take(scales + shift, 1, mode="clip"),
+            )
+            for ours, theirs in ((self.steps, lent.steps), (self.strays, lent.strays))
+        )
+        return self._replace(steps=steps, strays=strays, wanders=self.wanders or lent.wanders)
 
     def step(self, measures: Ints, lengths: Ints) -> Floats:
         """The same for the difference between a window and the stretch just before it."""
@@ -77,6 +94,8 @@ class Usual(NamedTuple):
 
 
 def _between_scales(table: Floats, measures: Ints, lengths: Ints) -> Floats:
+    if not table.any():
+        return np.zeros(np.broadcast_shapes(measures.shape, lengths.shape))
     scale = np.minimum(np.log2(np.maximum(lengths, 1)), table.shape[1] - 1)
     low, high = table[measures, scale.astype(int)], table[measures, np.ceil(scale).astype(int)]
     value: Floats = low + (high - low) * (scale % 1)
@@ -84,12 +103,14 @@ def _between_scales(table: Floats, measures: Ints, lengths: Ints) -> Floats:
 
 
 def _hour_of_week(when_s: Floats) -> Ints:
-    return (np.nan_to_num(when_s) // HOUR_S % _HOURS).astype(np.int64)
+    return np.where(np.isfinite(when_s), when_s / HOUR_S, 0.0).astype(np.int64) % _HOURS
 
 
 def unfamiliar(born_s: float, when_s: Floats) -> Floats:
     """From 0 to 1, how much of a cycle that the series has not yet seen may show at these times."""
     age_s = when_s - born_s
+    if not (age_s < WEEK_S).any():
+        return np.zeros(len(when_s))
     daily = np.interp(age_s, [1.25 * DAY_S, 3 * DAY_S], [1.0, 0.0])
     hours = _hour_of_week(np.append(when_s, born_s))
     weekend = (hours >= _WEEKEND[0]) & (hours < _WEEKEND[1])
@@ -176,7 +197,10 @@ class Learner:
         if math.isnan(age_s) and evidence > _SURE - 1:
             # With no times, slight dependence is more likely short runs of like events than wander.
             clustering = np.maximum(clustering, np.minimum(ratio, 1.3))
-        usual = Usual(baseline, spread * clustering, steps, None, clustering, evidence > _SURE)
+        # A window strays by its own step, and by those of all the longer stretches that hold it.
+        strays = steps[:, ::-1].cumsum(axis=1)[:, ::-1] / 2 + _TAIL * steps[:, -1:]
+        wanders = evidence > _SURE
+        usual = Usual(baseline, spread * clustering, steps, strays, None, clustering, wanders)
         self._pairs = self._pairs / np.maximum(self._pairs[_PAIRS] / _MOST_PAIRS, 1.0)
         if self._hours is None or not age_s > DAY_S:
             return usual

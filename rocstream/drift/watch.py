@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from rocstream.arrays import Floats
 from rocstream.drift import noise
+from rocstream.drift.bars import Bars, Terms, caution
+from rocstream.drift.evidence import Evidence
 from rocstream.drift.history import BEGAN, EVENTS, PLACE, WHEN, RunningSums
-from rocstream.drift.judge import Alarm, Judge, RuleState, Terms, Turn, baselines
-from rocstream.drift.measures import CYCLE, PARTS, WEIGHT
+from rocstream.drift.judge import Judge
+from rocstream.drift.measures import CYCLE, WEIGHT
 from rocstream.drift.rules import MeasureTerms, Rule
 from rocstream.drift.settings import DriftSettings
+from rocstream.drift.standings import Alarm, Standing, Turn
 from rocstream.drift.usual import DAY_S, WEEK_S, Learner, Usual
 
 # Testing starts after this many blocks, or after the smaller number if blocks are large or the
@@ -23,6 +25,14 @@ LARGE_BLOCK_EVENTS = 2000
 _MAX_REVIEW_BLOCKS = 2048
 # Blocks are learned this long after they are tested, so that an alarm can still keep them out.
 _LAG_BLOCKS = 24
+# Up to this age, mild episodes are learned.
+_YOUTH_S = 3 * WEEK_S
+# A segment wanders with its model, yet may have too few events to learn that. It is taken to have
+# at least this share of the model's wander. A version has all of it.
+_SEGMENT_LOAN = 0.5
+# A reference may sit anywhere within the swing of the stream, and some segment is always having a
+# bad season. So there a change matters only if it passes this many of the series' usual swings.
+_REFERENCE_SWINGS, _SEGMENT_SWINGS = 1.5, 2.0
 
 
 class Watch:
@@ -41,39 +51,45 @@ class Watch:
     ) -> None:
         """`share` gives this series' part of the false-alarm chance at a place."""
         self.rules, self._chance, self._share_at = rules, settings.false_alarm_chance, share
-        self._measures = measures
-        nothing = np.zeros((PARTS, len(measures)))
+        self.measures = measures
         self.history = RunningSums(len(measures))
-        self.standings = {rule.name: RuleState(nothing) for rule in rules}
-        self.usual = Usual(nothing, np.ones(len(measures)), np.zeros((len(measures), 1)), None)
+        self.usual = Usual.unknown(len(measures))
+        self.standings = {rule.name: Standing(self.usual.baseline) for rule in rules}
         self.reviewed = 0
         """The block of the last review, or 0 while warming up."""
         self._learner = Learner(len(measures))
-        self.given = nothing
-        """The sums of a reference, for the measures whose level is not learned."""
-        # The wander and the cycle that another series has lent, until this one knows its own.
-        self._lent: Usual | None = None
-        self._born_s = math.nan
-        # The start and the end of the last incident, on the predictions' clock.
-        self._last_incident_s = [math.nan, math.nan]
-        # At the last review: its part of the false-alarm chance, the factor on its bars, its age.
-        self._terms = [1.0, 1.0, math.nan]
+        self.given = self.usual.baseline
+        """The sums of a reference or the whole model, for measures whose level is not learned."""
+        self._whole: Watch | None = None
+        self._is_segment = False
+        # Whether it is a version that is held to the whole model's level.
+        self._is_deploy = False
+        # When its cycle was first seen, on the predictions' clock, and its first block's place.
+        self._born_s = self._first_place = math.nan
+        # On the predictions' clock: the last incident's start and end, and the start before it.
+        self._last_incident_s = [math.nan] * 3
+        self._terms = Terms()
         self._eras = [(0, self.usual)]
 
     def forget(self, rule: Rule) -> None:
         """Let a rule whose measures have changed their meaning learn their levels anew."""
         if rule in self.rules:
-            self.standings[rule.name] = RuleState(-self.history.sums[..., -1], self.history.blocks)
+            self.standings[rule.name] = Standing(-self.history.sums[..., -1], self.history.blocks)
             self.given = self.given * ~np.isin(np.arange(self.given.shape[1]), rule.measures)
             if self.reviewed:
                 self._derive()
 
-    def borrow(self, lender: "Watch", place: float, measure: int) -> None:
-        """Hold one measure to what was usual in another series at this place."""
-        usual = lender.usual_at(lender.history.last_by(place))
+    def lean_on(self, whole: "Watch", is_version: bool) -> None:
+        """Learn also from the whole model's watch, which must always be stepped first."""
+        self._whole, self._is_segment = whole, not is_version
+
+    def borrow(self, measure: int, place: float) -> None:
+        """Hold one measure to what was usual in the whole model at this place."""
+        assert self._whole is not None
+        usual = self._whole.usual_at(self._whole.history.last_by(place))
         if usual.baseline[WEIGHT, measure]:
             self.given = usual.baseline * (np.arange(len(usual.spread)) == measure)
-            self._lent, self._born_s = usual, lender._born_s
+            self._is_deploy, self._born_s = True, self._whole._born_s
 
     def usual_at(self, block: int) -> Usual:
         """What was usual after this block, which must have come since the last `settle`."""
@@ -92,6 +108,8 @@ class Watch:
     def step(self, sums: Floats, facts: Floats) -> list[Turn]:
         """Test these blocks."""
         history, turns, done = self.history, [], 0
+        if math.isnan(self._first_place):
+            self._first_place = float(facts[PLACE, 0])
         if math.isnan(self._born_s):
             self._born_s = float(facts[BEGAN, 0])
         while done < facts.shape[1]:
@@ -118,18 +136,18 @@ class Watch:
         return turns
 
     def _guard_learning(self, turn: Turn) -> None:
-        """Keep an incident out of what is learned, unless it comes back by the day or the week."""
-        learner, (began_s, ended_s) = self._learner, self._last_incident_s
+        """Keep an incident out of what is learned, unless it is part of a cycle of up to a week."""
+        learner, (began_s, ended_s, before_s) = self._learner, self._last_incident_s
         self._learn(turn.block)
         if not turn.drifting:
             self._last_incident_s[1] = float(self.history.fact(WHEN, turn.block))
             learner.resume(turn.block)
             return
         now_s = float(self.history.fact(BEGAN, turn.start))
-        self._last_incident_s = [now_s, math.nan]
+        self._last_incident_s = [now_s, math.nan, began_s]
         if not any(
             abs(now_s - began_s - period_s) < period_s / 8 and ended_s - began_s < period_s * 0.75
-            for period_s in (DAY_S, WEEK_S)
+            for period_s in (DAY_S, WEEK_S, min(began_s - before_s, WEEK_S))
         ):
             learner.learn(self.history, turn.start, self.usual)
             learner.pause(wander_too=not turn.alarm.mild)
@@ -152,47 +170,68 @@ class Watch:
             known[:, rows] = history.at(blocks)[:, rows] + standing.offset[:, rows]
             # The level that is shown lags, so that it does not follow a slow decay.
             lagging = marks[marks.searchsorted(max(blocks // 2, standing.floor))]
-            baseline[:, rows] = baselines(
-                history, standing, self.given, rows, np.full(len(rows), lagging)
+            baseline[:, rows] = standing.baselines(
+                history, self.given, rows, np.full(len(rows), lagging)
             )
-        spread = np.where([it.is_coin for it in self._measures], 1.0, noise.dispersion(known))
+        spread = np.where([it.is_coin for it in self.measures], 1.0, noise.dispersion(known))
         if not self.reviewed:
             self.usual = self.usual._replace(spread=spread)
         self._learn(blocks)
         age_s = float(history.facts[WHEN, -1] - self._born_s)
         usual = self._learner.review(baseline, spread, age_s)
-        if self._lent is not None:
-            usual = self._with_loan(usual, self._lent)
-        self.usual, self.reviewed = usual, blocks
-        self._eras.append((blocks, usual))
-        caution = 1.0 if self._lent else noise.caution(blocks, history.facts[EVENTS, -1], age_s)
-        self._terms = [self._share_at(history.facts[PLACE, -1]), caution, age_s]
+        place = float(history.facts[PLACE, -1])
+        self.usual, self.reviewed = self._with_loan(usual, place), blocks
+        self._eras.append((blocks, self.usual))
+        self._terms = Terms(
+            self._share_at(place),
+            1.0 if self._is_deploy else caution(blocks, history.facts[EVENTS, -1], age_s),
+            age_s,
+            self._pace(place) * 365 * DAY_S,
+        )
         self._derive()
 
-    def _with_loan(self, usual: Usual, lent: Usual) -> Usual:
-        """A version varies as its model did, at least until it has been seen for as long."""
-        if usual.steps.shape[1] >= lent.steps.shape[1]:
-            return usual._replace(cycle=lent.cycle, wanders=lent.wanders)
-        steps = lent.steps.copy()
-        known = steps[:, : usual.steps.shape[1]]
-        np.maximum(known, usual.steps, out=known)
-        return usual._replace(steps=steps, cycle=lent.cycle, wanders=lent.wanders)
+    def _pace(self, place: float) -> float:
+        """Its blocks for each unit of place, up to this one."""
+        return max(self.history.last_by(place), 1) / max(place - self._first_place, 1.0)
+
+    def _with_loan(self, usual: Usual, place: float) -> Usual:
+        if (whole := self._whole) is None:
+            return usual
+        lent = whole.usual_at(whole.history.last_by(place))
+        if self._is_deploy:
+            usual = usual._replace(cycle=lent.cycle)
+        if not lent.strays.any():
+            return usual
+        ratio = whole._pace(place) / self._pace(place)
+        return usual.with_loan(
+            lent,
+            _SEGMENT_LOAN if self._is_segment else 1.0,
+            round(math.log2(ratio)) if ratio > 1 else 0,
+        )
 
     def _derive(self) -> None:
-        terms = Terms(
-            self._chance, self.reviewed, self._born_s, self._lent is not None, *self._terms
+        usual, blocks = self.usual, self.reviewed
+        swings = _REFERENCE_SWINGS * (self.given[WEIGHT] > 0) * (not self._is_deploy)
+        if self._is_segment:
+            swings = np.maximum(swings, [_SEGMENT_SWINGS * it.is_auc for it in self.measures])
+        evidence = Evidence(
+            self.measures, self.history, usual, self.given, swings, blocks, self._born_s
         )
-        known = self.history, self.standings, self.usual, self.given
-        self._judge = Judge(self._measures, self.rules, *known, terms)
+        bars = Bars(self._chance, blocks, self._terms, usual.wanders, self._is_deploy)
+        is_young = not self._terms.age_s > _YOUTH_S
+        self._judge = Judge(self.rules, self.standings, evidence, bars, is_young)
 
     def state(self) -> dict[str, Any]:
         return {
             "history": self.history.state(),
             "learner": self._learner.state(),
-            "standings": {name: astuple(it) for name, it in self.standings.items()},
+            "standings": {
+                name: (it.offset, it.floor, it.alarm and tuple(vars(it.alarm).values()))
+                for name, it in self.standings.items()
+            },
             "usual": tuple(self.usual),
-            "lent": self._lent and tuple(self._lent),
-            "plain": [self.reviewed, self.given, self._born_s, self._last_incident_s, self._terms],
+            "terms": tuple(self._terms),
+            "plain": [getattr(self, name) for name in _PLAIN],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -200,9 +239,21 @@ class Watch:
         self._learner.restore(state["learner"])
         for name, (offset, floor, alarm) in state["standings"].items():
             if name in self.standings:
-                self.standings[name] = RuleState(offset, floor, alarm and Alarm(*alarm))
-        self.usual, self._lent = Usual(*state["usual"]), state["lent"] and Usual(*state["lent"])
-        self.reviewed, self.given, self._born_s, self._last_incident_s, self._terms = state["plain"]
+                self.standings[name] = Standing(offset, floor, alarm and Alarm(*alarm))
+        self.usual, self._terms = Usual(*state["usual"]), Terms(*state["terms"])
+        for name, value in zip(_PLAIN, state["plain"], strict=True):
+            setattr(self, name, value)
         self._eras = [(0, self.usual)]
         if self.reviewed:
             self._derive()
+
+
+_PLAIN = (
+    "reviewed",
+    "given",
+    "_is_segment",
+    "_is_deploy",
+    "_born_s",
+    "_first_place",
+    "_last_incident_s",
+)

@@ -29,6 +29,8 @@ class Account(NamedTuple):
     measure: str
     moved: bool
     """Whether the scores moved."""
+    from_deploy: bool
+    """Whether it began with its first cause, a version."""
 
 
 def account(rule: str, alarmed: list[SeriesKey], stretch: Stretch) -> Account | None:
@@ -42,9 +44,10 @@ def account(rule: str, alarmed: list[SeriesKey], stretch: Stretch) -> Account | 
         return None
     overall = stretch.read(whole, measure, labelled) or trigger
     parts = stretch.read_all(stretch.parts(first), measure, labelled)
-    keys = _where(alarmed, parts, 1.0 if trigger.fall > 0 else -1.0, stretch)
+    deploys = stretch.deploys(first, measure, labelled)
+    keys = _where(alarmed, parts, 1.0 if trigger.fall > 0 else -1.0, deploys, stretch)
     if not labelled and not any(key.field == VERSION_FIELD for key in keys):
-        keys = keys or stretch.new_versions(first)[:1]
+        keys = keys or deploys[:1]
     found = [parts.get(key, overall) for key in keys]
     reading = found[0] if found else overall
     named = tuple(
@@ -67,20 +70,20 @@ def account(rule: str, alarmed: list[SeriesKey], stretch: Stretch) -> Account | 
             why = "the mix of traffic changed"
         words = "Ranking got worse", f"as {why}", "ROC AUC"
     share = min(reading.events / max(overall.events, 1.0), 1.0)
-    return Account(keys, named, reading, share, *words, moved)
+    return Account(keys, named, reading, share, *words, moved, keys[0] in deploys)
 
 
 def _where(
-    alarmed: list[SeriesKey], parts: Readings, sign: float, stretch: Stretch
+    alarmed: list[SeriesKey],
+    parts: Readings,
+    sign: float,
+    deploys: list[SeriesKey],
+    stretch: Stretch,
 ) -> list[SeriesKey]:
     """The versions and segments to blame. None if the fault is everywhere."""
     found = causes.culprits(parts, sign)
     # A version that has been bad from its start is to blame even if it has all the traffic.
-    new = [
-        key
-        for key in stretch.new_versions(alarmed[0])
-        if key in parts and -sign * parts[key].z_sampling > CLEAR
-    ]
+    new = [key for key in deploys if key in parts and -sign * parts[key].z_sampling > CLEAR]
     if found and found[0].field != VERSION_FIELD:
         # A version that merely has its share of a broken segment is not to blame.
         new = [key for key in new if sign * parts[key].fall > sign * parts[found[0]].fall / 2]

@@ -16,13 +16,12 @@ from rocstream.drift.feed import WHOLE_SHARE, DriftFeed
 from rocstream.drift.readings import Finding
 from rocstream.drift.results import DriftStatus, FeedTrouble, Incident, Kind
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.tracks import LabelTrack
 from rocstream.drift.watch import DECIDING_BLOCKS, LARGE_BLOCK_EVENTS
 from rocstream.monitor.causes import whole_of
 from rocstream.monitor.incidents import Incidents
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import PANE_BINS, MonitorSettings
-from rocstream.packing import pack, unpack
+from rocstream.packing import Deferred, pack, unpack
 from rocstream.scores.bins import Bins, Budget
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
@@ -55,9 +54,9 @@ class Alarms:
             self._in_own_order = Alarms(model, replace(settings, in_order=False), reference)
         # Where each segment began, in order.
         self._births: list[float] = []
-        # The series that hold untested events, and the records of those that have not changed.
+        # The series that hold untested events, and marks for those unchanged since a save.
         self._busy: set[SeriesKey] = set()
-        self._records: dict[SeriesKey, bytes] = {}
+        self._marks: dict[SeriesKey, object] = {}
         self._shown: dict[SeriesKey, tuple[list[object], DriftStatus]] = {}
 
     def _feed(self, key: SeriesKey) -> DriftFeed:
@@ -76,7 +75,7 @@ class Alarms:
 
     def _changing(self, key: SeriesKey) -> DriftFeed:
         self._busy.add(key)
-        self._records.pop(key, None)
+        self._marks.pop(key, None)
         return self._feed(key)
 
     def add(
@@ -154,11 +153,11 @@ class Alarms:
             if unborn and key.segment is not None and feed.activity.first < math.inf:
                 insort(self._births, feed.activity.first)
         findings: list[tuple[SeriesKey, Finding]] = []
-        # Versions borrow from the whole model, which therefore goes first.
+        # Segments and versions learn from the whole model, which therefore goes first.
         for key in sorted(due, key=lambda key: key.segment is not None):
             feed = self._changing(key)
-            if key.field == VERSION_FIELD:
-                self._lend(key, feed)
+            if key.segment is not None and (whole := self._feeds.get(whole_of(key))):
+                feed.lean_on(whole, key.field == VERSION_FIELD)
             findings += ((key, finding) for finding in feed.test(*due[key]))
         if due:
             self._incidents.take(findings)
@@ -173,14 +172,6 @@ class Alarms:
         events = max((feed.scores.seen for feed in untimed._feeds.values()), default=0)
         large = events >= LARGE_BLOCK_EVENTS * len(self._seconds)
         return 0 < len(self._seconds) <= (DECIDING_BLOCKS + 1 if large else _FEW_SECONDS)
-
-    def _lend(self, key: SeriesKey, feed: DriftFeed) -> None:
-        """A new version is held to the model's usual ranking."""
-        whole = self._feeds.get(whole_of(key))
-        if whole and isinstance(feed.labels, LabelTrack) and isinstance(whole.labels, LabelTrack):
-            feed.labels.lender = (
-                whole.labels if feed.labels.seen == feed.labels.cutter.seen else None
-            )
 
     def status(self, key: SeriesKey) -> DriftStatus:
         """The same object for as long as nothing changes."""
@@ -211,19 +202,20 @@ class Alarms:
             if (first := self._feeds.pop(key).activity.first) in self._births:
                 self._births.remove(first)
             self._busy.discard(key)
-            self._records.pop(key, None)
+            self._marks.pop(key, None)
             self._shown.pop(key, None)
             self._matured.pop(key, None)
 
     def state(self) -> dict[str, Any]:
-        """A tree of records, in which a series that has not changed is the same object."""
-        for key in self._feeds.keys() - self._records.keys():
-            self._records[key] = pack("drift", self._feeds[key].state())
+        """A tree of records, in which a series that has not changed has the same mark."""
         return {
-            "series": {json.dumps(key): self._records[key] for key in self._feeds},
-            "matured": {
-                json.dumps(key): pack("drift", it.state()) for key, it in self._matured.items()
+            "series": {
+                json.dumps(key): Deferred(
+                    self._marks.setdefault(key, object()), partial(_record, it)
+                )
+                for key, it in self._feeds.items()
             },
+            "matured": {json.dumps(key): _record(it) for key, it in self._matured.items()},
             "incidents": pack("incidents", self._incidents.state()),
         }
 
@@ -245,6 +237,10 @@ class Alarms:
         else:
             feeds = self._feeds.items()
             self._incidents.take([(key, it) for key, feed in feeds for it in feed.open_alarms()])
+
+
+def _record(feed: DriftFeed) -> bytes:
+    return pack("drift", feed.state())
 
 
 def _with_matured(

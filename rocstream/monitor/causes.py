@@ -11,13 +11,14 @@ from rocstream.drift import measures as m
 from rocstream.drift.feed import DriftFeed
 from rocstream.drift.readings import StretchReading
 from rocstream.drift.tracks import Track
+from rocstream.drift.usual import DAY_S
 from rocstream.snapshot import SeriesKey
 
 Readings = Mapping[SeriesKey, StretchReading]
 
 # The standard errors at which a difference is taken as real, once something is known to be wrong.
 CLEAR = 3.0
-_FALLEN = 4.0
+_UNUSUAL, _FALLEN = 2.0, 4.0
 _MAX_CAUSES = 10
 
 
@@ -51,16 +52,35 @@ class Stretch(NamedTuple):
         keys = (key for key in self.parts(like) if key.field == VERSION_FIELD)
         return [key for key in keys if self.feeds[key].activity.first <= self.place]
 
-    def new_versions(self, like: SeriesKey) -> list[SeriesKey]:
+    def new_versions(self, like: SeriesKey, slack: float = 0.0) -> list[SeriesKey]:
         """Those that took over at about the stretch's start, or within it."""
         found = {key: self.feeds[key].activity.first for key in self.versions(like)}
-        slack = min(self.alarmed, self.place) - self.since
+        slack = max(min(self.alarmed, self.place) - self.since, slack)
         earliest = min(found.values(), default=0.0)
         return [
             key
             for key, it in found.items()
             if it > earliest and self.since - slack <= it <= self.alarmed
         ]
+
+    def deploys(self, like: SeriesKey, measure: int, labelled: bool) -> list[SeriesKey]:
+        """The new versions that a change may have begun with, the newest first.
+
+        A change can hide for hours, as at night. So a version of the day before counts too, if the
+        model did no better between its start and the stretch's.
+        """
+        whole, found = whole_of(like), self.new_versions(like)
+        timed = self.feeds[like].scores.time_s is not None
+        for key in self.new_versions(like, DAY_S) if timed and not found else ():
+            early = self._replace(since=self.feeds[key].activity.first, until=self.since)
+            before, after = (it.read(whole, measure, labelled) for it in (early, self))
+            if (
+                before
+                and after
+                and (before.current - after.current) * after.fall < after.fall**2 / 3
+            ):
+                found.append(key)
+        return sorted(found, key=lambda key: -self.feeds[key].activity.first)
 
 
 def _by_field(key: SeriesKey) -> tuple[str, str]:
@@ -84,6 +104,10 @@ def _fields(readings: Readings) -> list[Readings]:
     return [dict(items) for _, items in found]
 
 
+def _has_moved(reading: StretchReading, sign: float) -> bool:
+    return -sign * reading.z_sampling > CLEAR and -sign * reading.z > _UNUSUAL
+
+
 def culprits(readings: Readings, sign: float) -> list[SeriesKey]:
     """The segments of one field that hold most of a fall, or of a rise if `sign` is -1.
 
@@ -92,7 +116,7 @@ def culprits(readings: Readings, sign: float) -> list[SeriesKey]:
     """
     best, found = CLEAR, []
     for field in _fields(readings):
-        fallen = {key: it for key, it in field.items() if -sign * it.z_sampling > CLEAR}
+        fallen = {key: it for key, it in field.items() if _has_moved(it, sign)}
         if not fallen:
             continue
         ranked = sorted(fallen, key=lambda key: sign * fallen[key].z_sampling)
@@ -131,15 +155,14 @@ def is_two_scales(stretch: Stretch, key: SeriesKey) -> bool:
 
 
 def is_shared_wander(stretch: Stretch, key: SeriesKey) -> bool:
-    """Whether a segment's shallow fall lies within the model's own range.
-
-    A small segment wanders with its model, yet has too few events to learn that.
-    """
+    """Whether a segment has fallen with the rest of the traffic, in a dip that is usual there."""
     part, whole = stretch.read(key, m.AUC), stretch.read(whole_of(key), m.AUC)
-    if part is None or whole is None or key.segment is None:
+    if part is None or whole is None or key.segment is None or part.fall <= 0:
         return False
-    wander = whole.usual - whole.low - 2.5 * whole.error
-    return part.fall < 0.08 and wander > 1e-3 and part.fall - CLEAR * part.error < 2 * wander
+    wanders = abs(whole.z) < 0.9 * abs(whole.z_sampling) and whole.z > -_FALLEN
+    share = min(part.events / whole.events, 0.9)
+    shared = (whole.fall - share * part.fall) / (1 - share) / part.fall
+    return wanders and shared > 0.25 and part.z * (1 - shared) > -_FALLEN
 
 
 def versions_are_fine(stretch: Stretch, whole: SeriesKey) -> bool:

@@ -286,10 +286,9 @@ class Incidents:
             incident = replace(incident, size=finding.size, summary=finding.change.describe())
         elif found is not None:
             case.holders, case.share = found.keys, found.share
-            if incident.began_time is not None and found.keys[0] in stretch.new_versions(
-                alarmed[0]
-            ):
-                incident = replace(incident, began_time=self._feeds[found.keys[0]].activity.first)
+            if incident.began_time is not None and found.from_deploy:
+                case.since = self._feeds[found.keys[0]].activity.first
+                incident = replace(incident, began_time=case.since)
             start = incident.began_time, incident.began_event
             summary = causes.sentence(
                 found.what, found.why, found.keys, *start, found.measure, found.reading

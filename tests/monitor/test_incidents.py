@@ -10,6 +10,7 @@ from rocstream.drift.results import FeedTrouble
 from rocstream.monitor.alarms import Alarms
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import MonitorSettings
+from rocstream.packing import made
 from rocstream.scores.bins import count
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
@@ -292,7 +293,7 @@ def test_batches_and_restarts_change_nothing(delay, timed):
         traffic.send(alarms, traffic.during(first, last), delay, timed)
         alarms.advance(MONDAY + last * DAY, 0.0, frozenset())
         if traffic.rng.random() < 0.4:
-            state, alarms = alarms.state(), new_alarms()
+            state, alarms = made(alarms.state()), new_alarms()
             alarms.restore(state)
     alarms.advance(math.inf, 0.0, frozenset())
     assert alarms.incidents() == whole.incidents()
@@ -323,7 +324,7 @@ def test_another_threshold_keeps_a_reset():
     alarms = traffic.run(count(reference, MonitorSettings().budget), rows=traffic.during(0, 2))
     alarms.reset([WHOLE])
     restarted = new_alarms(count(reference, settings.budget), thresholds=settings.thresholds)
-    restarted.restore(alarms.state())
+    restarted.restore(made(alarms.state()))
     traffic.send(restarted, traffic.during(2))
     restarted.advance(math.inf, 0.0, frozenset())
     assert [it.ended for it in restarted.incidents()] == ["accepted"]

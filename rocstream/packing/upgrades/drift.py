@@ -85,11 +85,11 @@ def _track_2(track: dict[str, Any], measures: int) -> dict[str, Any]:
         "history": [np.arange(held), running, facts],
         "learner": [0, 0, 0, np.zeros((4, measures, 1)), None],
         "standings": standings,
-        "usual": [baseline, spread, np.zeros((measures, 1)), None],
-        "lent": None,
-        "plain": [reviewed, given, math.nan, [math.nan, math.nan], [0.01, 1.0, math.nan]],
+        "usual": [baseline, spread, np.zeros((measures, 1)), np.zeros((measures, 1))],
+        "terms": [0.01],
+        "plain": [reviewed, given, False, False, math.nan, math.nan, [math.nan] * 3],
     }
-    cutter = track["cutter"] | {"counts": [*counts, 0, facts[3, -1], math.inf]}
+    cutter = track["cutter"] | {"counts": [*counts, 0, facts[3, -1], math.inf, 0]}
     return {"cutter": cutter, "skipped": track["skipped"], "cuts": track["cuts"], "watch": watch}
 
 
