@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,20 @@ def groups(codes: NDArray[Any]) -> Iterator[tuple[int, Ints | slice]]:
     edges = [*starts.tolist(), len(order)]
     for index, code in enumerate(codes[order[starts]].tolist()):
         yield int(code), order[edges[index] : edges[index + 1]]
+
+
+def between(edges: Floats, values: Floats) -> Iterator[tuple[int, Ints | slice]]:
+    """`groups` by how many of the ascending edges a value has reached.
+
+    >>> [*between(np.array([0.0, 5.0, 6.0]), np.array([1.0, 2.0, 6.0]))]
+    [(1, slice(0, 2, None)), (3, slice(2, 3, None))]
+    """
+    if np.count_nonzero(values[1:] < values[:-1]):
+        return groups(edges.searchsorted(values, side="right"))
+    spans = pairwise([0, *values.searchsorted(edges).tolist(), len(values)])
+    return (
+        (place, slice(start, stop)) for place, (start, stop) in enumerate(spans) if start < stop
+    )
 
 
 def scramble(values: Keys) -> Keys:

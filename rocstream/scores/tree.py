@@ -23,7 +23,6 @@ from rocstream.scores.kernels.score_tree import NODE, RESERVE, WIDTH
 ADD, TAKE_BACK = 1.0, -1.0
 
 _CACHE_LINE_BYTES = 64
-_LOADED_ENTRIES = WIDTH * 3 // 4  # in each node of a new tree
 
 
 class ScoreTree:
@@ -34,7 +33,9 @@ class ScoreTree:
 
     def __init__(self, bins: Bins = NO_BINS) -> None:
         """Start from bins. If they have weights, none of their events can be taken back."""
-        self.nodes = _load(bins)
+        self.nodes = _allocate(len(bins) // (score_tree.LOADED_ENTRIES - 1))
+        _offer_spares(self.nodes, 1)
+        score_tree.load(self.nodes, np.array([bins.score, bins.positive, bins.negative]))
         self._blocks = None
 
     def _change_many(
@@ -175,46 +176,6 @@ class BinTree(GridTree):
         self._change_many(keys, weights, np.full(events.size, ADD), ledgers=False)
         self._drop_table()
         return bool(self.nodes["entries"][0] <= self._layout[cells.MAX_BINS])
-
-
-def _load(bins: Bins) -> NDArray[Any]:
-    """Build the nodes from the leaves up, a level at a time."""
-    nodes = _allocate(len(bins) // (_LOADED_ENTRIES - 1))
-    entries: dict[str, NDArray[Any]] = {
-        "score": bins.score,
-        "positive": bins.positive,
-        "negative": bins.negative,
-        "won": bins.positive * bins.negative / 2,
-    }
-    used, height = 1, 0
-    while not height or len(entries["score"]) > 1:
-        size = len(entries["score"])
-        full, rest = divmod(size, _LOADED_ENTRIES)
-        level = nodes[used : used + max(full + bool(rest), 1)]
-        level["score"], level["height"], level["length"] = math.inf, height, rest
-        level["length"][:full] = _LOADED_ENTRIES
-        for name, column in entries.items():
-            level[name][:full, :_LOADED_ENTRIES] = column[: size - rest].reshape(
-                -1, _LOADED_ENTRIES
-            )
-            level[name][full:, :rest] = column[size - rest :]
-        positive, negative = level["positive"], level["negative"]
-        won = np.einsum("ij,ij->i", positive[:, 1:], negative[:, :-1].cumsum(axis=1))
-        entries = {
-            "score": level["score"][:, 0].copy(),
-            "positive": np.einsum("ij->i", positive),
-            "negative": np.einsum("ij->i", negative),
-            "won": np.einsum("ij->i", level["won"]) + won,
-            "child": np.arange(used, used + len(level)),
-        }
-        if height:
-            level["score"][:, 0] = -math.inf
-        used, height = used + len(level), height + 1
-    for name, column in entries.items():
-        nodes[name][0, 0] = column[0]
-    nodes["length"][0], nodes["entries"][0] = 1, len(bins)
-    _offer_spares(nodes, used)
-    return nodes
 
 
 def _allocate(used: int) -> NDArray[Any]:

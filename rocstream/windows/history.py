@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 from sortedcontainers import SortedDict
 
-from rocstream.arrays import Floats, groups
+from rocstream.arrays import Floats, between, groups
 from rocstream.packing import pack, unpack
 from rocstream.scores.bins import Bins, Budget, count, merge, take_back
 from rocstream.scores.inputs import Events
@@ -44,6 +44,8 @@ OF_PART = Resolution(48, 4, Budget(128), 4096)
 """For a segment or a class."""
 
 _Piece = tuple[Events, Floats]
+# Periods are unpacked all the time, and only ever come from here. So their checksum will do.
+_bins_of = partial(Bins.from_state, check=False)
 _EMPTY = pack("periods", [])
 
 
@@ -56,9 +58,7 @@ class Periods(Sequence[Period]):
     @cached_property
     def _periods(self) -> list[Period]:
         rows = _counted(*self._parts)
-        return [
-            Period(float(start), float(end), Bins.from_state(bins)) for start, end, bins in rows
-        ]
+        return [Period(float(start), float(end), _bins_of(bins)) for start, end, bins in rows]
 
     def __len__(self) -> int:
         return len(self._periods)
@@ -114,7 +114,7 @@ class History:
         starts = np.array([row[0] for row in rows])
         for place, chosen in groups(starts.searchsorted(times, side="right") - 1):
             if place >= 0:
-                bins = take_back(Bins.from_state(rows[place][2]), events.take(chosen))
+                bins = take_back(_bins_of(rows[place][2]), events.take(chosen))
                 rows[place][2] = bins.state()
         self._record, self._pieces = pack("periods", rows), []
 
@@ -180,14 +180,14 @@ def _counted(
     parts: SortedDict[int, list[Any]] = SortedDict()
     for start, *_, bins in (*rows, *counted):
         parts.setdefault(int(edges.searchsorted(start, side="right")), []).append(bins)
-    for place, chosen in groups(edges.searchsorted(times, side="right")):
+    for place, chosen in between(edges, times):
         assert events is not None
         parts.setdefault(place, []).append(count(events.take(chosen), resolution.budget))
 
     def plain(part: list[Any]) -> Any:
         if len(part) == 1 and not isinstance(part[0], Bins):
             return part[0]
-        every = [bins if isinstance(bins, Bins) else Bins.from_state(bins) for bins in part]
+        every = [bins if isinstance(bins, Bins) else _bins_of(bins) for bins in part]
         return merge(every, resolution.budget).state()
 
     return [[edges[place - 1], edges[place], plain(part)] for place, part in parts.items()]

@@ -18,6 +18,7 @@ from rocstream.scores.kernels import NO_ROOM
 from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
 
 WIDTH = 16
+LOADED_ENTRIES = 12  # in each node of a new tree
 # A node fills a whole number of cache lines.
 NODE = np.dtype(
     [
@@ -250,6 +251,37 @@ def apply(
         _delete(leaf, slot)
         nodes[0].entries -= 1
     _sum_upwards(nodes, leaf)
+
+
+@kernel
+def load(nodes: Nodes, bins: Array) -> None:
+    """Build a tree from the leaves up, in nodes that are all spare and listed in order.
+
+    The rows of `bins` are the ascending scores, and the weights of positives and of negatives.
+    """
+    head, start = nodes[0], np.int64(nodes[0].next_spare)
+    node = nodes[_take_spare(nodes)]
+    for at in range(bins.shape[1]):
+        if node.length == LOADED_ENTRIES:
+            node = nodes[_take_spare(nodes)]
+        slot, positive, negative = node.length, bins[1, at], bins[2, at]
+        _insert(node, slot, bins[0, at])
+        node.positive[slot], node.negative[slot] = positive, negative
+        node.won[slot] = positive * negative / 2
+    while start:
+        stop = np.int64(head.next_spare)
+        for index in range(start, stop):
+            child, slot = nodes[index], (index - start) % LOADED_ENTRIES
+            if not slot:
+                node = head if stop == start + 1 else nodes[_take_spare(nodes)]
+                node.height = child.height + 1
+            _insert(node, slot, child.score[0])
+            node.child[slot] = index
+            _sum_into(node, slot, child)
+            if child.height:
+                child.score[0] = -math.inf
+        start = np.int64(0) if head.length else stop
+    head.entries = bins.shape[1]
 
 
 @kernel
