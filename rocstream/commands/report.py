@@ -1,5 +1,6 @@
 """``rocstream report``: the pipeline over whole files, and then one snapshot."""
 
+import io
 import logging
 import sys
 import threading
@@ -49,6 +50,8 @@ def report(settings: Settings) -> int:
 
         settings.html.write_text(offline_page(result), encoding="utf-8")
     unmet = [outcome for outcome in result.requirements if not outcome.met]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a letter of some name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         print(result.json() if settings.json else report_text(result), flush=True)
     except BrokenPipeError:

@@ -208,7 +208,7 @@ class Checker:
 def _column(raw: RawEvents, name: str) -> Column:
     if name in raw.columns:
         return raw.columns[name]
-    return RepeatedColumn(ListColumn([None]), np.zeros(raw.size, np.int64))
+    return RepeatedColumn(ListColumn([None]), np.broadcast_to(np.int64(0), raw.size))
 
 
 def _within(errors: RowErrors, rows: Bools | None) -> RowErrors:

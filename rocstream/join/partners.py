@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from rocstream.arrays import Floats, Ints, Keys
+from rocstream.arrays import Bools, Floats, Ints, Keys
 from rocstream.batch import NO_LABEL, Batch
 from rocstream.join.store.nearness import apart
 
@@ -43,31 +43,54 @@ class Partners:
         self.of_predictions, self.of_labels = np.split(self._fates, [len(predictions)])
         self._self_labelled = (predictions.label != NO_LABEL).nonzero()[0]
         with ThreadPoolExecutor(2) as threads:
-            [*threads.map(self._propose, self._sorted_keys())]
+            [*threads.map(self._propose, self._sorted_keys(threads))]
             [*threads.map(self._confirm, range(0, len(labels), _PIECE_ROWS))]
         self.of_predictions[self._self_labelled] = TANGLED
 
-    def _sorted_keys(self) -> list[Keys]:
+    def _sorted_keys(self, threads: ThreadPoolExecutor) -> list[Keys]:
         """The high bits of each id above its row's number, in pieces that share no id."""
-        keys = np.concatenate([_ids(self._predictions), _ids(self._labels)])
-        for start in range(0, len(keys), _PIECE_ROWS):
-            piece = keys[start : start + _PIECE_ROWS]
-            piece &= ~self._row_mask
-            piece |= np.arange(start, start + len(piece), dtype=np.uint64)
-        keys.sort()
+        keys = np.empty(len(self._fates), np.uint64)
+
+        def fill(batch: Batch, first_row: int) -> None:
+            for start in range(0, len(batch), _PIECE_ROWS):
+                bits, row = _ids(batch)[start : start + _PIECE_ROWS], first_row + start
+                rows = np.arange(row, row + len(bits), dtype=np.uint64)
+                keys[row : row + len(bits)] = bits & ~self._row_mask | rows
+
+        [*threads.map(fill, (self._predictions, self._labels), (0, len(self._predictions)))]
+        keys.partition(middle := len(keys) // 2)
+        [*threads.map(np.ndarray.sort, np.split(keys, [middle]))]
         return np.split(keys, keys.searchsorted(keys[::_PIECE_ROWS] & ~self._row_mask))
 
     def _propose(self, keys: Keys) -> None:
-        """Give a label the prediction that alone shares those bits with it."""
+        """Pair rows by those bits, and the few that are left by their whole ids."""
         rows, first_label = (keys & self._row_mask).view(np.int64), len(self._predictions)
-        is_new = np.ones(len(keys) + 2, bool)
-        is_new[1:-2] = keys[1:] ^ keys[:-1] > self._row_mask
+        if len(rows := self._pair_up(rows, keys[1:] ^ keys[:-1] > self._row_mask)):
+            ids = np.where(
+                rows < first_label,
+                _ids(self._predictions).take(rows, mode="clip"),
+                _ids(self._labels).take(rows - first_label, mode="clip"),
+            )
+            order = ids.argsort(kind="stable")
+            self._pair_up(rows[order], np.diff(ids[order]) != 0)
+
+    def _pair_up(self, rows: Ints, differs: Bools) -> Ints:
+        """Give a label the prediction that alone shares its id, and return the rows in doubt.
+
+        Rows of one id stand together, ascending. `differs` is true between two ids.
+        """
+        is_new = np.ones(len(rows) + 2, bool)
+        is_new[1:-2] = differs
+        settled = is_new[:-2] & is_new[1:-1]
         if self._wait_s == math.inf:  # otherwise they expire, by the rules
-            self._fates[rows[is_new[:-2] & is_new[1:-1]]] = ALONE
-        twos = (is_new[:-2] & ~is_new[1:-1] & is_new[2:]).nonzero()[0]
-        lower, higher = rows.take(twos), rows.take(twos + 1)
-        one_of_each = (lower < first_label) & (higher >= first_label)
-        self._fates[higher[one_of_each]] = lower[one_of_each]
+            self._fates[rows[settled]] = ALONE
+        is_label = rows >= len(self._predictions)
+        twos = (is_new[:-2] & ~is_new[1:-1] & is_new[2:])[:-1] & ~is_label[:-1] & is_label[1:]
+        firsts = twos.nonzero()[0]
+        self._fates[rows.take(firsts + 1)] = rows.take(firsts)
+        settled[:-1] |= twos
+        settled[1:] |= twos
+        return rows[~settled]
 
     def _confirm(self, start: int) -> None:
         """A pair is plain if it has one id, lies within the wait, and has one known label."""

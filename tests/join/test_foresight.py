@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rocstream.batch import NO_LABEL, Batch
 from rocstream.cli import main
 from rocstream.join import partners
 from rocstream.join.pairing import Pairing
@@ -82,3 +83,13 @@ def test_held_files_give_the_same_report(case, messy, tmp_path, capsys, monkeypa
     assert sum(by_the_rules) < held["events"] * (0.7 if case == "short wait" else 0.3)
     assert streamed["incidents"]
     assert not "\n".join(sorted(as_lines(held) ^ as_lines(streamed))[:24])
+
+
+def test_ids_that_differ_only_in_their_last_bits():
+    def rows(label, ids):
+        return Batch(np.empty((1, 0)), np.full(len(ids), label, np.int16), id=np.uint64(ids))
+
+    far = 2**40
+    found = partners.Partners(rows(NO_LABEL, [1, 2, 3, far]), rows(1, [2, 1, far + 1]), np.inf)
+    assert found.of_predictions.tolist() == [1, 0, partners.ALONE, partners.TANGLED]
+    assert found.of_labels.tolist() == [partners.EARLY, partners.EARLY, partners.TANGLED]

@@ -79,9 +79,11 @@ class LabelFeed:
 
     def note_pairs(self, predicted: Floats, labelled: Floats, labels: Ints, first: bool) -> None:
         """From the stamps of predictions, and of their first labels or of corrections."""
+        if np.isnan(completed := np.maximum(predicted, labelled)).all():
+            return
         codes = (labels.astype(np.int64) - UNKNOWN_LABEL) << BUCKET_BITS
         codes |= buckets(labelled - predicted) | (_PAIR if first else _CORRECTION) << _KIND_SHIFT
-        self._counts.note(np.maximum(predicted, labelled), codes)
+        self._counts.note(completed, codes)
 
     def start_over(self, time_s: float) -> None:
         """Event time has gone back. What is known of delays stays, and so does an open incident."""
