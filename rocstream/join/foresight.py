@@ -6,6 +6,7 @@ a plain pair needs no remembering. All other rows are joined in the usual way.
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,11 @@ class Foresight:
         self._predictions, self._labels = replace(predictions, id=None), replace(labels, id=None)
         self._partners, self._counts = Partners(predictions, labels, wait_s), counts
         self._predictions_read = self._labels_read = 0
-        self._early_labels: deque[Batch] = deque()
+        self._early_labels: deque[tuple[Batch, Batch]] = deque()
+        """Labels, each beside the prediction whose pair it completes, or else beside any."""
+        self._labels_come = 0
+        self._gatherer = ThreadPoolExecutor(1)
+        self._gathering: Future[Batch] | None = None
         self._label_rows: Ints | None = None
 
     @property
@@ -47,15 +52,29 @@ class Foresight:
         """
         joined = []
         if np.isnan(batch.scores[:, 0]).all():
-            self._early_labels.append(batch)
+            self._early_labels.append((batch, self._partners_of_next(len(batch))))
         else:
             joined.append(self._take_predictions(_numbered(batch), rules))
         while self._early_labels and (due := self._labels_due()):
-            labels = self._early_labels.popleft()
+            labels, scored = self._early_labels.popleft()
+            now, later = slice(due), slice(due, None)
             if due < len(labels):
-                self._early_labels.appendleft(labels.take(slice(due, None)))
-            joined.append(self._take_labels(_numbered(labels.take(slice(due))), rules))
+                self._early_labels.appendleft((labels.take(later), scored.take(later)))
+            joined.append(self._take_labels(_numbered(labels.take(now)), scored.take(now), rules))
         return joined
+
+    def _partners_of_next(self, count: int) -> Batch:
+        """They lie all over memory, so another thread fetches as many again for the next batch."""
+
+        def gather(start: int) -> Batch:
+            return self._predictions.take(self._partners.of_labels[start:][:count].clip(0))
+
+        scored = self._gathering and self._gathering.result()
+        if scored is None or len(scored) != count:
+            scored = gather(self._labels_come)
+        self._labels_come += count
+        self._gathering = self._gatherer.submit(gather, self._labels_come)
+        return scored
 
     def _labels_due(self) -> int:
         """How many of the labels that are next in turn are no later than the next prediction."""
@@ -65,13 +84,13 @@ class Foresight:
         next_s = -np.inf if predictions.time is None else predictions.time[self._predictions_read]
         return int(labels.time.searchsorted(next_s, "right")) - self._labels_read
 
-    def _take_labels(self, batch: Batch, rules: Rules) -> Joined:
+    def _take_labels(self, batch: Batch, scored: Batch, rules: Rules) -> Joined:
         fates = self._partners.of_labels[self._labels_read :][: len(batch)]
         self._labels_read += len(batch)
         joined = rules(batch.take(fates == TANGLED))
         plain, last = _only(batch, fates != TANGLED), _only(batch, fates >= 0)
         self._counts.labels(_stamps(plain), _stamps(plain))
-        scored = self._predictions.take(fates[fates >= 0].astype(np.int64))
+        scored = _only(scored, fates >= 0)
         self._count_pairs(scored.time, last.time, last.label)
         pairs = replace(
             scored,

@@ -1,9 +1,9 @@
-"""Holding all of an input in memory, in order of time, if it is small enough for that."""
+"""Holding an input of predictions or of labels in memory, in order of time, if it fits."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,79 +15,105 @@ from rocstream.sources.sorting import by_time, numbered, undated_after, with_tim
 
 # That is ten million predictions with a time and a segment. Sorting needs as much again.
 _MOST_BYTES = 320 << 20
-_REJECTION_BYTES = 400
+_MOST_REJECTIONS = 200_000
 _BATCH_SCORES = 200_000
+_ARRAYS = "scores", "label", "time", "weight", "id"
 
 
 class Held(NamedTuple):
     batch: Batch
-    """The usable events, in the order and with the times that they will have in the pipeline."""
+    """The usable events, in the order and with the times that they will have in the pipeline.
+
+    Labels have no rows of scores.
+    """
     moved: bool
     """Whether the input had another order."""
 
 
 def hold(events: Iterator[Decoded]) -> tuple[Held | None, Iterator[Decoded]]:
-    """An input of predictions or of labels, and its events as `in_time_order` gives them.
+    """The input, and its events as `in_time_order` gives them.
 
-    Or else None and the events as they came: if it is too large, or begins with no times.
+    Or else None and the events in their own order: if it is too large, or begins with no times.
     """
-    parts: list[Decoded] = []
-    size = score_rows = 0
+    table = _Table()
     for decoded in events:
-        score_rows = len(decoded.batch.scores)
-        parts.append(decoded._replace(batch=_slimmed(decoded.batch)))
-        size += parts[-1].batch.size_bytes + _REJECTION_BYTES * len(decoded.rejections)
-        if size > _MOST_BYTES:
-            return None, chain(_filled_out(_emptied(parts), score_rows), events)
-    stream = Stream()
-    batches = [with_times(part.batch, stream) for part in parts if len(part.batch)]
-    if len({batch.time is None for batch in batches}) != 1:
-        return None, _filled_out(_emptied(parts), score_rows)
-    rejections, read = [], 0
-    for part in _emptied(parts):
-        rejections += [bad._replace(row=bad.row + read) for bad in part.rejections]
-        read += part.read
-    batch = Batch.concatenate(batches)
-    del batches
-    moved, newest = batch.time is not None and not is_ascending(batch.time), NewestTimes()
-    if moved:
-        batch = by_time([batch])
-    if batch.time is not None:
-        newest.see(batch.time)
-    events = _filled_out(
-        _events(batch, read, rejections, newest.last_real(), score_rows), score_rows
-    )
-    if batch.time is not None and (last_s := newest.last_real()) < np.inf:
-        batch = replace(batch, time=np.minimum(batch.time, last_s))
-    return Held(batch, moved), events
+        if not table.add(decoded):
+            return None, chain(table.events(), [decoded], events)
+    if (batch := table.batch()) is None:
+        return None, table.events()
+    if batch.time is None:
+        return Held(batch, False), table.events(batch)
+    moved, batch, newest = not is_ascending(batch.time), by_time([batch]), NewestTimes()
+    assert batch.time is not None
+    newest.see(batch.time)
+    last_s = newest.last_real()
+    dated = batch if last_s == np.inf else replace(batch, time=np.minimum(batch.time, last_s))
+    return Held(dated, moved), table.events(batch, last_s)
 
 
-def _slimmed(batch: Batch) -> Batch:
-    """Without the numbers of its rows, and without the blank scores of labels."""
-    blank = len(batch) and np.isnan(batch.scores[:, 0]).all()
-    return replace(batch, row=None, scores=np.empty((0, len(batch))) if blank else batch.scores)
+class _Table:
+    """Columns that are set aside at their greatest size. Only what is filled takes memory."""
 
+    def __init__(self) -> None:
+        self._arrays: dict[str, Any] = {}
+        self._names: list[Batch] = []
+        self._rejections: list[Rejection] = []
+        self._stream = Stream()
+        self._rows = self._room = self._read = self._score_rows = 0
 
-def _filled_out(events: Iterator[Decoded], score_rows: int) -> Iterator[Decoded]:
-    """The reverse of `_slimmed`."""
-    for decoded in events:
-        batch = numbered(decoded.batch).batch
-        if not len(batch.scores):
-            batch = replace(batch, scores=np.full((score_rows, len(batch)), np.nan))
-        yield decoded._replace(batch=batch)
+    def add(self, decoded: Decoded) -> bool:
+        """False, with nothing added, if the events do not fit."""
+        if len(self._rejections) > _MOST_REJECTIONS:
+            return False
+        self._score_rows = len(decoded.batch.scores)
+        if len(decoded.batch) and not self._add_rows(with_times(decoded.batch, self._stream)):
+            return False
+        self._rejections += [bad._replace(row=bad.row + self._read) for bad in decoded.rejections]
+        self._read += decoded.read
+        return True
 
+    def _add_rows(self, batch: Batch) -> bool:
+        if np.isnan(batch.scores[:, 0]).all():
+            batch = replace(batch, scores=batch.scores[:0])
+        arrays = {name: it for name in _ARRAYS if (it := getattr(batch, name)) is not None}
+        if not self._arrays:
+            self._room = _MOST_BYTES * len(batch) // batch.size_bytes
+            for name, array in arrays.items():
+                self._arrays[name] = np.empty((*array.shape[:-1], self._room), array.dtype)
+        end = self._rows + len(batch)
+        if end > self._room or arrays.keys() != self._arrays.keys():
+            return False
+        for name, array in arrays.items():
+            self._arrays[name][..., self._rows : end] = array
+        blank = np.empty((0, len(batch))), np.zeros(len(batch), np.int16)
+        self._names.append(
+            Batch(*blank, model=batch.model, segment=batch.segment, by_each=batch.by_each)
+        )
+        self._rows = end
+        return True
 
-def _emptied(parts: list[Decoded]) -> Iterator[Decoded]:
-    while parts:
-        yield parts.pop(0)
+    def batch(self) -> Batch | None:
+        """Give up the rows, if there are any."""
+        if not self._names:
+            return None
+        # Taking from several rows of scores with gaps between them would copy them all each time.
+        arrays: dict[str, Any] = {
+            name: np.ascontiguousarray(it[..., : self._rows]) for name, it in self._arrays.items()
+        }
+        batch = replace(Batch.concatenate(self._names), **arrays)
+        self._names, self._arrays = [], {}
+        return batch
 
-
-def _events(
-    batch: Batch, read: int, rejections: list[Rejection], last_s: float, score_rows: int
-) -> Iterator[Decoded]:
-    if rejections:
-        yield Decoded(batch.take(slice(0)), read - len(batch), rejections)
-    step = max(_BATCH_SCORES // score_rows, 1000)
-    for start in range(0, len(batch), step):
-        some = batch.take(slice(start, start + step))
-        yield Decoded(undated_after(last_s, some), len(some))
+    def events(self, batch: Batch | None = None, last_s: float = np.inf) -> Iterator[Decoded]:
+        """The bad events, and then the rows: by default those that it still has."""
+        if self._rejections:
+            nothing = Batch(np.empty((self._score_rows, 0)), np.empty(0, np.int16))
+            yield Decoded(numbered(nothing).batch, self._read - self._rows, self._rejections)
+        if (batch := batch or self.batch()) is None:
+            return
+        step = max(_BATCH_SCORES // self._score_rows, 1000)
+        for start in range(0, len(batch), step):
+            some = undated_after(last_s, batch.take(slice(start, start + step)))
+            if not len(some.scores):
+                some = replace(some, scores=np.full((self._score_rows, len(some)), np.nan))
+            yield numbered(some)

@@ -5,7 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
+from rocstream import evaluate
 from rocstream.batch import NO_LABEL, Batch
 from rocstream.cli import main
 from rocstream.join import partners
@@ -93,3 +95,22 @@ def test_ids_that_differ_only_in_their_last_bits():
     found = partners.Partners(rows(NO_LABEL, [1, 2, 3, far]), rows(1, [2, 1, far + 1]), np.inf)
     assert found.of_predictions.tolist() == [1, 0, partners.ALONE, partners.TANGLED]
     assert found.of_labels.tolist() == [partners.EARLY, partners.EARLY, partners.TANGLED]
+
+
+@pytest.mark.parametrize("most_bytes", [30_000, 60_000, 10**9])
+def test_an_input_that_outgrows_its_memory_loses_nothing(most_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(holding, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr("rocstream.decode.parquet.batch_events", lambda _: 400)
+    monkeypatch.setattr("rocstream.decode.files.batch_events", lambda _: 400)
+    rng, events = scored(3000, days=2)
+    events = events.assign(other=rng.random(3000), weight=rng.integers(1, 4, 3000))
+    events.loc[[5, 2900], "weight"] = -1
+    events.drop(columns="truth").to_parquet(tmp_path / "scores")
+    labels_of(events, 60).sample(frac=1, random_state=0).to_parquet(tmp_path / "labels")
+    options = {"id": "id", "weight": "weight", "score": ["score", "other"], "no_drift": True}
+    found = evaluate(tmp_path / "scores", labels=tmp_path / "labels", **options)
+    assert (found.events, found.rejected) == (6000, {"bad_weight": 2})
+    good = events[events.weight > 0]
+    for model in "score", "other":
+        expected = roc_auc_score(good.truth, good[model], sample_weight=good.weight)
+        assert found.histogram(model).roc_auc() == pytest.approx(expected)
