@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from rocstream.arrays import Floats, as_floats
 
 PLAIN_TYPES = frozenset({bool, int, str, bytes, type(None)})
+_NUMBER_TYPES = (float, int, np.number, np.bool_)
+_SHORT_LIST = 100
 
 
 def single(value: Any) -> Any:
@@ -170,19 +172,14 @@ def _decoded(values: Any) -> Any:
 def _from_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
     """numpy would turn a NaN among text into the text "nan", and look past masks within."""
     first = values[0] if values else 0.0
-    try:  # numpy is slow over the two usual lists
-        if type(first) is float and type(sum(values)) is float:  # so each is a Python number
-            return as_floats(values)
-        if type(first) is int:
-            return np.frombuffer(bytearray(values), np.uint8).astype(np.int64)
-    except (ArithmeticError, TypeError, ValueError, struct.error):
-        pass
-    if isinstance(
-        first[0] if type(first) is list and first else first, float | int | np.number | np.bool_
-    ):
-        with suppress(ValueError):
+    if len(values) > _SHORT_LIST and (numbers := _from_usual_list(values)) is not None:
+        return numbers
+    if isinstance(first[0] if type(first) is list and first else first, _NUMBER_TYPES):
+        try:
             if (numbers := np.asarray(values)).dtype.kind in "biuf":  # a masked one is NaN
                 return numbers
+        except ValueError:  # its rows differ in length
+            pass
     types = {*map(type, values)}
     if types <= PLAIN_TYPES:
         return _objects(values)
@@ -195,6 +192,16 @@ def _from_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:
     if all(isinstance(row, np.ndarray) for row in plain):
         return np.array(plain)
     return _objects(plain)
+
+
+def _from_usual_list(values: list[Any] | tuple[Any, ...]) -> NDArray[Any] | None:
+    """Python's floats, or small whole numbers such as labels, at several times numpy's speed."""
+    with suppress(ArithmeticError, TypeError, ValueError, struct.error):
+        if type(values[0]) is float and type(sum(values)) is float:  # so each is a Python number
+            return as_floats(values)
+        if type(values[0]) is int:
+            return np.frombuffer(bytearray(values), np.uint8).astype(np.int64)
+    return None
 
 
 def _objects(values: list[Any] | tuple[Any, ...]) -> NDArray[Any]:

@@ -342,7 +342,7 @@ def test_a_window_keeps_its_fraction_of_a_second():
 @pytest.mark.filterwarnings("ignore:.*masked element")
 def test_a_list_that_only_begins_plainly_is_checked_to_its_end(y_true, y_score, complaint):
     with pytest.raises(ValueError, match=complaint):
-        ScoreHistogram().update_many(y_true, y_score)
+        ScoreHistogram().update_many(y_true * 200, y_score * 200)
 
 
 @pytest.mark.parametrize("kind", [ScoreHistogram, lambda: TimeWindow("1h")])
