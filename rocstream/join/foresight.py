@@ -69,7 +69,7 @@ class Foresight:
         def gather(start: int) -> Batch:
             return self._predictions.take(self._partners.of_labels[start:][:count].clip(0))
 
-        scored = self._gathering and self._gathering.result()
+        scored = self._gathering.result() if self._gathering else None
         if scored is None or len(scored) != count:
             scored = gather(self._labels_come)
         self._labels_come += count
