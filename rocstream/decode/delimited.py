@@ -61,7 +61,9 @@ class DelimitedTable:
         self._width_is_sure = False
         numeric = {*map(fields.spelled, (*fields.scores, fields.weight or ""))}
         self._numeric = [name for name in self._places if name in numeric]
-        self._later = LaterHeaders(header.names, [*self._places], header.delimiter)
+        classes = {*map(fold, fields.classes)}  # which stand in every row
+        telling = [name for name in self._places if fold(name) not in classes]
+        self._later = LaterHeaders(header.names, telling or [*self._places], header.delimiter)
 
     def batches(self) -> Iterator[RawEvents]:
         for block in whole_rows(self._blocks, self._delimiter.encode()):

@@ -1,6 +1,7 @@
 """Finding a header amid the rows of CSV, where files have been put end to end."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from rocstream.decode.values import fold
 
 # With this bit set, the two cases of a letter are one byte.
 _CASE_BIT = 0x20
+_NUMBER = re.compile(r"[-+.]*\d[-+\d.,e %]*")
 
 
 class LaterHeaders:
@@ -29,11 +31,15 @@ class LaterHeaders:
             line = block[start:end].decode("utf-8-sig", errors="replace").rstrip("\r\n")
             names = cells_of(line, self._delimiter)
             folded = [*map(fold, names)]
-            is_header = len({*folded} & {*self._names} - {""}) >= 2
             differs = folded != self._names[: len(folded)] or any(self._names[len(folded) :])
-            if is_header and differs and not block.count(b'"', 0, start) % 2:
+            if self._are_names(folded) and differs and not block.count(b'"', 0, start) % 2:
                 return block[:start], names, block[end:]
         return block, [], b""
+
+    def _are_names(self, cells: list[str]) -> bool:
+        """Where columns are named after classes, a row may hold such names too, beside numbers."""
+        shared, numbers = {*cells} & {*self._names} - {""}, {*filter(_NUMBER.fullmatch, cells)}
+        return len(shared) >= 2 and numbers < shared
 
     def _lines_to_read(self, block: bytes) -> list[int]:
         """Where the lines start in which a wanted name ends a cell. Most blocks have none."""

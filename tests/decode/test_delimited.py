@@ -114,3 +114,8 @@ def test_files_put_end_to_end_may_order_their_columns_differently(path, second):
 def test_a_later_header_that_lacks_a_field_stops_the_reading(path):
     with pytest.raises(InputError, match="no field 'score'"):
         read(path, CLEAN + "label,shop,amount\n1,c,12\n")
+
+
+def test_a_row_that_holds_the_names_of_columns_is_no_header(path):
+    found = read(path, "label,score,a,b\n1,0.5,score,label\n0,1,b,score\n")
+    assert (column(found, "scores"), found[1]) == ([[0.5], [1]], [])
