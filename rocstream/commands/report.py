@@ -31,6 +31,7 @@ from rocstream.outputs.tables import report_text
 from rocstream.pipeline.loop import Pipeline
 from rocstream.pipeline.store import Store, explained
 from rocstream.sources.files import FileSource, IteratorSource
+from rocstream.windows.window_set import counting_aside
 
 UNMET_STATUS = 3
 _MAX_BINS = 65_536
@@ -115,6 +116,7 @@ def _read(
         sources = [stack.enter_context(closing(source)) for source in open_sources(by_time)]
         store = stack.enter_context(closing(Store(None)))
         stack.enter_context(explained(None))
+        stack.enter_context(counting_aside())
         pipeline = assemble(settings, monitoring, sources, reference, store.db, live=False)
         if period:
             pipeline.watchers.append(counts.add)

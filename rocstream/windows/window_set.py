@@ -1,7 +1,10 @@
 """Several windows of any kind over one stream of events."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -21,6 +24,23 @@ MAX_WINDOW_EVENTS = 100_000_000
 
 _WAITING_PER_BIN = 4
 _MAX_WAITING_PARTS = 64
+# Fewer events than this are counted in about the time that it takes to hand them to a thread.
+_LEAST_ASIDE_EVENTS = 30_000
+
+_Counted = list[tuple[float, Bins, float]]
+"""Arguments for `WindowSet.add_bins`."""
+_counter: ContextVar[Executor | None] = ContextVar("counter", default=None)
+
+
+@contextmanager
+def counting_aside() -> Iterator[None]:
+    """Within this, a second thread sorts the events of time windows. The results are the same."""
+    with ThreadPoolExecutor(1) as thread:
+        before = _counter.set(thread)
+        try:
+            yield
+        finally:
+            _counter.reset(before)
 
 
 class Window(NamedTuple):
@@ -73,6 +93,8 @@ class WindowSet:
         self._waiting: list[tuple[Events, Floats]] = []
         self._waiting_events = 0
         self._now = -math.inf
+        self._aside: Future[_Counted] | None = None
+        self._aside_events = 0
 
     def add(self, events: Events, times: Floats, now: float, counted: bool = True) -> None:
         """Add events to the time windows and, if `counted`, to the count windows.
@@ -88,16 +110,30 @@ class WindowSet:
             self._now = now
             full = self._waiting_events >= _WAITING_PER_BIN * (self._budget.max_bins or 0)
             if full or len(self._waiting) >= _MAX_WAITING_PARTS:
-                self._flush()
+                self._flush(_counter.get() if self._waiting_events >= _LEAST_ASIDE_EVENTS else None)
 
-    def _flush(self) -> None:
+    def _flush(self, counter: Executor | None = None) -> None:
+        """With a `counter`, the events reach the windows only at the next flush."""
+        self._collect()
         if not self._waiting:
             return
-        parts, times = zip(*self._waiting, strict=True)
+        work = self._waiting, self._budget, self._now
+        if counter:
+            self._aside = counter.submit(self._count, *work)
+            self._aside_events = self._waiting_events
         self._waiting, self._waiting_events = [], 0
-        events = Events.concatenate(parts)
-        for time, rows in by_pane(self._panes, np.concatenate(times), self._now):
-            self.add_bins(time, count(events.take(rows), self._budget), self._now)
+        for counted in () if counter else self._count(*work):
+            self.add_bins(*counted)
+
+    def _count(self, waiting: list[tuple[Events, Floats]], budget: Budget, now: float) -> _Counted:
+        parts, times = zip(*waiting, strict=True)
+        events, panes = Events.concatenate(parts), by_pane(self._panes, np.concatenate(times), now)
+        return [(time, count(events.take(rows), budget), now) for time, rows in panes]
+
+    def _collect(self) -> None:
+        aside, self._aside, self._aside_events = self._aside, None, 0
+        for counted in aside.result() if aside else ():
+            self.add_bins(*counted)
 
     def take_back(self, events: Events, times: Floats, now: float) -> None:
         """Remove events from the time windows, given the times with which they were added."""
@@ -122,10 +158,11 @@ class WindowSet:
         """About how much memory the windows take."""
         timed = sum(window.size_bytes for window in self._timed.values())
         counted = sum(len(window) for window in self.counted.values())
-        return timed + 17 * self._waiting_events + 54 * counted
+        return timed + 17 * (self._waiting_events + self._aside_events) + 54 * counted
 
     def shrink(self, budget: Budget) -> None:
         """Hold the time windows to a smaller budget, from now on and for what they have."""
+        self._collect()
         self._budget = budget
         for window in self._timed.values():
             window.shrink(budget)
