@@ -34,8 +34,9 @@ AUC, PREVALENCE, BRIER, LOG_LOSS, HIGH_NEGATIVES, LOW_POSITIVES, MISSED_POSITIVE
 DECILES = 9
 FLAGGED, ESTIMATE = DECILES, DECILES + 1
 
-# Log loss is capped here, and measured as a share of the cap.
-_MAX_LOG_LOSS = 6.0
+# LOG_LOSS is the square of log loss as a share of this cap. Squaring stresses confident errors,
+# which are the first sign of labels that have come loose from the scores.
+_MAX_LOG_LOSS = 5.0
 # A cut may lie this far from its quantile, as a share of the reference.
 _CUT_SLACK = 0.01
 
@@ -135,8 +136,8 @@ def _moments(table: _Table) -> Floats:
     np.minimum(np.maximum(score, 0.0, out=loss[1]), 1.0, out=loss[1])
     np.subtract(1.0, loss[1], out=loss[0])
     np.log(np.maximum(loss[::-1], math.exp(-_MAX_LOG_LOSS), out=log_loss), out=log_loss)
-    log_loss *= -1 / _MAX_LOG_LOSS
-    loss *= loss
+    log_loss /= _MAX_LOG_LOSS
+    values[1:] *= values[1:]
 
     weighted = values * classes
     np.add.reduceat(weighted, starts, axis=2, out=moments[3:6])

@@ -65,7 +65,7 @@ _BY_CLASS = m.HIGH_NEGATIVES, m.LOW_POSITIVES
 RANKING = Rule(
     "roc_auc",
     "roc_auc",
-    0.22,
+    0.3,
     (m.AUC,),
     (m.LOG_LOSS, m.MISSED_POSITIVES, *_BY_CLASS),
     pages=True,
