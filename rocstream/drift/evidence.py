@@ -8,7 +8,7 @@ import numpy as np
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.drift import noise
 from rocstream.drift.history import BEGAN, WHEN, RunningSums, Windows, lead_in
-from rocstream.drift.measures import CYCLE, SQUARES, TOTAL, WEIGHT
+from rocstream.drift.measures import AUC, CYCLE, SQUARES, TOTAL, WEIGHT
 from rocstream.drift.noise import Gap
 from rocstream.drift.rules import MeasureTerms
 from rocstream.drift.standings import Standing
@@ -61,13 +61,17 @@ class Evidence:
         known = usual.baseline[WEIGHT] > 0
         self._unit = np.where(known, usual.spread * noise.coin(self.level), np.inf)[:, None]
 
-    def rough(self, windows: Windows) -> Floats:
-        """For every measure and window, a quick z by sampling alone: 0 if the change is slight."""
-        sums, direction = windows.sums, self.direction[:, None]
+    def rough_z(self, sums: Floats) -> Floats:
+        """For every measure and window, a quick z by sampling alone."""
         rise = sums[TOTAL] - sums[CYCLE] - self.level[:, None] * sums[WEIGHT]
+        z: Floats = rise / np.sqrt(self._unit * np.maximum(sums[SQUARES], noise.TINY))
+        return z
+
+    def rough_harm(self, sums: Floats) -> Floats:
+        """The same in the direction that alarms, and 0 if the change is too slight to matter."""
+        direction, rise = self.direction[:, None], noise.level(sums) - self.level[:, None]
         harm = np.where(direction, rise * direction, np.abs(rise))
-        harm *= harm > self._effect[:, None] * sums[WEIGHT]
-        z: Floats = harm / np.sqrt(self._unit * np.maximum(sums[SQUARES], noise.TINY))
+        z: Floats = np.abs(self.rough_z(sums)) * (harm > self._effect[:, None])
         return z
 
     def wander(self, measures: Ints, lengths: Ints) -> Floats:
@@ -114,7 +118,7 @@ class Evidence:
         wander *= (1 + np.minimum(youth, 4.0)) * ~tied
         cycle = self._cycle[measures] * unfamiliar(self._born_s, when_s)
         # A given reference lies mid-swing. A learned one lies near the hour that it was made in.
-        reach = np.where(self.given[WEIGHT, measures] > 0, 0.6, np.fmin(age_s / _SWING_S, 1.0))
+        reach = np.where(self.given[WEIGHT, measures] > 0, 0.5, np.fmin(age_s / _SWING_S, 1.0))
         z = self._z(gap, measures, ends - starts, wander, (cycle * reach) ** 2) * clear
         # A change also counts if it is too sudden for wander, or for a cycle that is not yet known.
         (rows,) = (clear & ((cycle > 0) | (np.abs(z) > _UNUSUAL) & (wander > 0))).nonzero()
@@ -125,7 +129,8 @@ class Evidence:
 
     def _all_tie(self, measures: Ints, sums: Floats) -> Bools:
         """An AUC of one half with no variance means one score for all, which is never wander."""
-        tied: Bools = self.is_auc[measures] & (np.abs(noise.mean(sums) - 0.5) < 1e-6)
+        tied: Bools = self.is_auc[measures] & (measures == AUC)
+        tied &= np.abs(noise.mean(sums) - 0.5) < 1e-6
         if tied.any():
             tied &= (noise.variance(sums) < 1e-12) & (noise.size(sums) >= _TIED_SIZE)
         return tied
@@ -141,17 +146,21 @@ class Evidence:
         in_skill = gap.z_in_skill(wander * (_LASTING_SHARE + _BURST_BLOCKS / lengths), unknown)
         return np.where(is_auc & (z < 0), np.minimum(in_skill, z), z)
 
+    def against(self, earlier: Ints, measures: Ints, windows: Windows) -> Gap:
+        """Each window beside the stretch from an earlier mark to its start."""
+        before = self.history.pick(measures, windows.starts) - self.history.pick(measures, earlier)
+        return Gap.between(windows.sums, before, self.usual.spread[measures])
+
     def _suddenness(
         self, standing: Standing, measures: Ints, windows: Windows, cycle: Floats
     ) -> Floats:
-        """The z of each window against the stretch just before it."""
-        (starts, ends, sums), history = windows, self.history
+        """The z of each window against its lead-in, given the steps that are usual."""
+        (starts, ends, _), history = windows, self.history
         earlier = lead_in(starts, ends)
-        before = history.pick(measures, starts) - history.pick(measures, earlier)
+        gap = self.against(earlier, measures, windows)
         span_s = history.fact(WHEN, ends) - history.fact(BEGAN, earlier)
         unknown = (cycle * np.fmin(span_s / 2 / _SWING_S, 1.0)) ** 2
         wander = 1.5 * self.usual.step(measures, ends - starts) * self._tail[measures]
         wander *= np.where(self.is_auc[measures], _SUDDEN_AUC_TAIL, 1.0)
-        gap = Gap.between(sums, before, self.usual.spread[measures])
         z: Floats = gap.z(wander, unknown) * (earlier >= standing.floor)
         return z

@@ -121,8 +121,9 @@ def window_marks(first: int, last: int) -> tuple[Ints, Ints]:
     return ends - _LENGTHS[length], ends
 
 
-def lead_in(starts: Ints, ends: Ints) -> Ints:
-    """For each window, the mark at which a stretch before it begins, about three times as long."""
-    stride = 4 * _STRIDES[_LENGTHS.searchsorted(ends - starts)]
-    marks: Ints = np.maximum(starts - 3 * (ends - starts), 0) // stride * stride
+def lead_in(starts: Ints, ends: Ints, long: bool = False) -> Ints:
+    """For each window, the start of a stretch before it that is about 3 or 12 times as long."""
+    times = 4 if long else 1
+    stride = 4 * times * _STRIDES[_LENGTHS.searchsorted(ends - starts)]
+    marks: Ints = np.maximum(starts - 3 * times * (ends - starts), 0) // stride * stride
     return marks

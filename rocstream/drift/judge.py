@@ -7,10 +7,11 @@ import numpy as np
 
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.drift import noise
+from rocstream.drift.backing import BACKED, is_backed
 from rocstream.drift.bars import Bars, is_deep
 from rocstream.drift.evidence import Evidence
 from rocstream.drift.history import Windows
-from rocstream.drift.measures import WEIGHT
+from rocstream.drift.measures import LOW_POSITIVES, WEIGHT
 from rocstream.drift.noise import Gap
 from rocstream.drift.recovery import find_recovery
 from rocstream.drift.rules import Rule
@@ -18,9 +19,6 @@ from rocstream.drift.standings import Alarm, Standing, Turn
 
 # A window gets the full test if its rough z reaches this share of the bar.
 _SCREEN = 0.7
-# A backing measure counts if the rule's first measure has moved by this many standard errors of
-# sampling, and by the second number with wander.
-_BACKED, _BACKED_WITH_WANDER = 3.0, 1.5
 # The rise in a rule's `excused_by` that explains a fall of its first measure.
 _EXCUSE = 0.03
 # A window can show that a class has vanished if it would usually hold this many of the rarer one.
@@ -50,7 +48,7 @@ class Judge:
         """The alarms and recoveries from this block to the latest, in order."""
         windows = self._history.windows(first)
         # Nearly every window fails this cheap test, and is spared the full one.
-        rough = self._evidence.rough(windows)
+        rough = self._evidence.rough_harm(windows.sums)
         highest, turns = rough.max(axis=1).tolist(), []
         for rule, screen in zip(self._rules, self._screens, strict=True):
             in_doubt = any(highest[measure] > screen for measure in rule.measures + rule.backing)
@@ -79,7 +77,7 @@ class Judge:
         if rule.needs_one_class:
             suspect &= self._lacks_a_class(rule, windows.sums)
         else:
-            suspect[len(rule.measures) :] &= rough[rows[0]] > _SCREEN * _BACKED
+            suspect[len(rule.measures) :] &= rough[rows[0]] > _SCREEN * BACKED
         if rule.excused_by is not None:
             excuse = noise.level(windows.sums[:, rule.excused_by])
             excused = excuse > self._evidence.level[rule.excused_by] + _EXCUSE
@@ -97,7 +95,10 @@ class Judge:
         rarer_gone = (seen <= rarer / 50) & (due >= _MISSED_EVENTS)
         # A real surge can make every event one of the rarer class for a while.
         commoner_gone = (1 - seen <= rarer / 50) & (due >= 3 * _MISSED_EVENTS)
-        lacking: Bools = rarer_gone | commoner_gone
+        # Then the scores say so too, and few positives have low ones.
+        low = noise.mean(sums[:, LOW_POSITIVES]) / max(self._evidence.level[LOW_POSITIVES], 0.01)
+        foretold = (noise.mean(window) > rate) & (low < 0.7) & (sums[WEIGHT, LOW_POSITIVES] > 0)
+        lacking: Bools = (rarer_gone | commoner_gone) & ~foretold
         return lacking
 
     def _alarm(self, rule: Rule, windows: Windows, rough: Floats, screen: float) -> Turn | None:
@@ -112,10 +113,14 @@ class Judge:
         if strength.max() < screen:
             return None
         of_main = tests._replace(sums=windows.sums[:, main, index])
-        passed = strength > self._bars.of(rule, of_main, evidence.level[main], measures == main)
+        bar = self._bars.of(rule, of_main, evidence.level[main], measures == main)
+        passed = strength > bar
         backing = np.isin(measures, rule.backing)
         if not rule.needs_one_class and (passed & backing).any():
-            passed &= ~backing | self._is_backed(rule, of_main, strength * backing)
+            full = windows.take(index)
+            passed &= ~backing | is_backed(
+                evidence, standing, rule, measures, full, z * backing, bar
+            )
         if not passed.any():
             return None
         passed &= ends == ends[passed].min()
@@ -129,19 +134,6 @@ class Judge:
         alarm = replace(alarm, mild=self._is_mild(rule, alarm))
         self._standings[rule.name] = replace(standing, alarm=alarm)
         return Turn(rule, alarm, True, start, end)
-
-    def _is_backed(self, rule: Rule, windows: Windows, strength: Floats) -> Bools:
-        """Backing measures also move when scores are only rescaled. So the rule's first measure
-        must have moved too, and keep pace with their strongest evidence at that block.
-        """
-        main, blocks = rule.measures[0], windows.ends - windows.ends.min()
-        measures = np.full(len(blocks), main)
-        z, z_sampling = self._evidence.weigh(self._standings[rule.name], measures, windows)
-        strongest = np.zeros(blocks.max() + 1)
-        np.maximum.at(strongest, blocks, strength)
-        needed, harm = np.maximum(strongest[blocks] / 2, _BACKED), self._evidence.direction[main]
-        backed: Bools = (z_sampling * harm > needed) & (z * harm > _BACKED_WITH_WANDER)
-        return backed
 
     def _change_point(
         self, standing: Standing, measure: int, sign: int, start: int, end: int
@@ -172,7 +164,7 @@ class Judge:
     def _recovery(self, rule: Rule, alarm: Alarm, windows: Windows) -> Turn | None:
         standing = self._standings[rule.name]
         # After a relapse, a recovery must outlast the quiet spell before it, up to a limit.
-        quiet = min(alarm.block - standing.floor, _RELAPSE_WINDOW)
+        quiet = min(1.5 * (alarm.block - standing.floor), _RELAPSE_WINDOW)
         soon = np.fmin(_RELAPSE_BLOCKS, self._bars.blocks_in(_RELAPSE_DAYS))
         if standing.floor and alarm.start - standing.floor <= soon:
             windows = windows.take((windows.ends - windows.starts >= quiet).nonzero()[0])

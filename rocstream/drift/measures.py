@@ -24,11 +24,12 @@ from rocstream.scores.bins import Bins
 PARTS = 5
 WEIGHT, TOTAL, NOISE, SQUARES, CYCLE = range(PARTS)
 
-# The measures of labelled blocks. The last three are shares of one class: of negatives that score
-# among the highest positives, of positives below their usual median, and of positives below the
-# score that best parts the classes.
-LABEL_MEASURES = 7
-AUC, PREVALENCE, BRIER, LOG_LOSS, HIGH_NEGATIVES, LOW_POSITIVES, MISSED_POSITIVES = range(7)
+# The measures of labelled blocks. The last four are shares of one class: of negatives that score
+# among the highest positives, of positives below their usual median, and of positives and negatives
+# on the wrong side of the score that best parts the classes.
+LABEL_MEASURES = 8
+AUC, PREVALENCE, BRIER, LOG_LOSS = range(4)
+HIGH_NEGATIVES, LOW_POSITIVES, MISSED_POSITIVES, FLAGGED_NEGATIVES = range(4, LABEL_MEASURES)
 # The measures of blocks of scores: the share from each decile up, the share from the threshold up,
 # and the ROC AUC that the scores suggest.
 DECILES = 9
@@ -37,6 +38,8 @@ FLAGGED, ESTIMATE = DECILES, DECILES + 1
 # LOG_LOSS is the square of log loss as a share of this cap. Squaring stresses confident errors,
 # which are the first sign of labels that have come loose from the scores.
 _MAX_LOG_LOSS = 5.0
+# The class and the cut of each share of one class. Negatives count from their cut up.
+_SHARE_CLASSES, _SHARE_CUTS = np.array([1, 0, 0, 1]), np.array([0, 1, 2, 2])
 # A cut may lie this far from its quantile, as a share of the reference.
 _CUT_SLACK = 0.01
 
@@ -52,7 +55,7 @@ class _Table(NamedTuple):
 
 
 def labelled_sums(part: RawBlocks | Bins, cuts: Floats | None) -> Floats:
-    """The measures of labelled blocks. Without `class_cuts`, the last three have no weight.
+    """The measures of labelled blocks. Without `class_cuts`, the last four have no weight.
 
     AUC is taken within each block, so that a rescaling of scores between blocks leaves it alone.
     Its variance is DeLong's.
@@ -85,13 +88,12 @@ def labelled_sums(part: RawBlocks | Bins, cuts: Floats | None) -> Floats:
     sums[TOTAL:SQUARES, PREVALENCE] = weight[0], label_spread[0] + label_spread[1]
     sums[TOTAL:SQUARES, BRIER:HIGH_NEGATIVES] = losses, spread[1:, 0] + spread[1:, 1]
     if cuts is not None:
-        below = np.add.reduceat(
-            table.classes[[1, 0, 0]] * (table.score < cuts[:, None]), table.edges[:-1], axis=1
-        )
-        below[0] = weight[1] - below[0]
-        sums[TOTAL, HIGH_NEGATIVES:] = below
-        sums[WEIGHT, HIGH_NEGATIVES:] = weight[[1, 0, 0]]
-        sums[SQUARES, HIGH_NEGATIVES:] = square[[1, 0, 0]]
+        beyond = (table.score < cuts[:, None])[_SHARE_CUTS]
+        beyond[_SHARE_CLASSES == 1] ^= True
+        in_class = table.classes[_SHARE_CLASSES] * beyond
+        sums[TOTAL, HIGH_NEGATIVES:] = np.add.reduceat(in_class, table.edges[:-1], axis=1)
+        sums[WEIGHT, HIGH_NEGATIVES:] = weight[_SHARE_CLASSES]
+        sums[SQUARES, HIGH_NEGATIVES:] = square[_SHARE_CLASSES]
     return sums if table.squares is None else _by_count(sums, part, total)
 
 

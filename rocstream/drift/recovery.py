@@ -5,7 +5,7 @@ import numpy as np
 from rocstream.drift import noise
 from rocstream.drift.evidence import MIN_SIZE, Evidence
 from rocstream.drift.history import Windows
-from rocstream.drift.measures import SQUARES
+from rocstream.drift.measures import SQUARES, WEIGHT
 from rocstream.drift.noise import Gap
 from rocstream.drift.rules import Rule
 from rocstream.drift.standings import Alarm
@@ -23,7 +23,8 @@ def find_recovery(
 ) -> tuple[int, int] | None:
     """The marks around the first window that is near the usual, and clearly better than before.
 
-    An episode too slight for that ends once a longer window than its own shows no change.
+    An episode too slight for that ends once a longer window than its own shows no change that
+    matters.
     """
     starts, ends, sums = windows
     shortest = np.maximum(0.6 * (alarm.block - alarm.start), (ends - alarm.start) / 20)
@@ -34,34 +35,39 @@ def find_recovery(
     # The first row is the measure that decided the alarm, and the rule's own follow.
     rows = np.array(list(dict.fromkeys([alarm.measure, *rule.measures])))[:, None]
     starts, ends, window = starts[later], ends[later], sums[:, rows[:, 0]][..., later]
-    baseline, spread = alarm.baseline[:, rows], evidence.usual.spread[rows]
+    baseline = np.where(evidence.given[WEIGHT] > 0, evidence.given, alarm.baseline)[:, rows]
+    spread = evidence.usual.spread[rows]
     episode = evidence.history.pick(rows, starts) - alarm.at_start[:, rows]
     rise, depth = (noise.mean(it) - noise.expected(it, baseline) for it in (window, episode))
     direction, smallest = evidence.direction[rows], evidence.smallest[rows]
     sign = np.where(direction, direction, np.sign(depth))
-    near = rise * sign < np.maximum(depth * sign / 3, smallest)
+    # A class that had vanished is back long before its rate is usual.
+    left = 3 / 4 if rule.needs_one_class else 1 / 3
+    near = rise * sign < np.maximum(depth * sign * left, smallest)
     near &= noise.size(window) >= MIN_SIZE
     if not near.any():
         return None
     wander = evidence.believed(evidence.wander(rows, ends - starts), rows, ends - starts)
     is_auc = evidence.is_auc[rows]
-    away = Gap.between(window, baseline, spread).z_of(wander, is_auc)
+    gap = Gap.between(window, baseline, spread)
+    away = gap.z_of(wander, is_auc)
     # The longer an episode, the more chances it has had to look over by luck.
     bar = _BETTER + 0.25 * np.log2((ends - alarm.start) / (ends - starts))
     episode[SQUARES] *= np.where(depth * sign > 5 * smallest, _EPISODE_DOUBT, 1.0)
     better = sign * Gap.between(episode, window, spread).z_of(wander / 2, is_auc) > bar
     # A broken model follows no cycle, so its best hours must not pass for a repair.
-    better &= sign * (noise.mean(episode) - noise.mean(window)) > np.abs(depth) / 3
+    better &= sign * (noise.mean(episode) - noise.mean(window)) > np.abs(depth) * (1 - left) / 2
     long = np.maximum(2 * (alarm.block - alarm.start), (ends - alarm.start) / 2)
     if rule.deep_blocks > 1:
         # Broken scores can look usual for hours, at a time of day when few are high.
         long = np.maximum(long, _LASTING_BLOCKS)
-    calm = (away[0] * sign[0] < _CALM) & (ends - starts >= long)
-    over = near[0] & (better[0] | calm)
+    slight = rise * sign + _STILL_OFF * gap.error < smallest / 2
+    calm = ((away * sign < _CALM) | slight) & (ends - starts >= long)
+    over = near[0] & (better | calm)[0]
     if alarm.measure in rule.backing:
         # The first measure must agree, unless it cannot tell, and may also decide alone.
         agrees = (rise * sign < depth * sign / 3)[1] | (noise.size(episode[:, 1]) < MIN_SIZE)
-        over = over & (agrees | rule.needs_one_class) | (near & better)[1]
+        over = over & (agrees | rule.needs_one_class) | (near & (better | calm))[1]
     harm = np.where(direction, rise * direction, np.abs(rise))
     still_off = (np.abs(away) > _STILL_OFF) & (harm > smallest) & np.isin(rows, rule.measures)
     over &= ~still_off.any(axis=0)

@@ -12,8 +12,9 @@ from rocstream.drift.bars import Bars, Terms, caution
 from rocstream.drift.evidence import Evidence
 from rocstream.drift.history import BEGAN, EVENTS, PLACE, WHEN, RunningSums
 from rocstream.drift.judge import Judge
-from rocstream.drift.measures import CYCLE, WEIGHT
-from rocstream.drift.rules import MeasureTerms, Rule
+from rocstream.drift.measures import AUC, CYCLE, TOTAL, WEIGHT
+from rocstream.drift.pooling import pooling_gain
+from rocstream.drift.rules import RANKING, MeasureTerms, Rule
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.standings import Alarm, Standing, Turn
 from rocstream.drift.usual import DAY_S, WEEK_S, Learner, Usual
@@ -52,6 +53,14 @@ class Watch:
         """`share` gives this series' part of the false-alarm chance at a place."""
         self.rules, self._chance, self._share_at = rules, settings.false_alarm_chance, share
         self.measures = measures
+        # A measure's level leaves out the episodes of the first rule to use it, or else the first.
+        users = [
+            next((it for it in rules if row in it.measures + it.backing), rules[0])
+            for row in range(len(measures))
+        ]
+        self._learned_by = [
+            (rule, np.flatnonzero([it is rule for it in users])) for rule in dict.fromkeys(users)
+        ]
         self.history = RunningSums(len(measures))
         self.usual = Usual.unknown(len(measures))
         self.standings = {rule.name: Standing(self.usual.baseline) for rule in rules}
@@ -60,6 +69,8 @@ class Watch:
         self._learner = Learner(len(measures))
         self.given = self.usual.baseline
         """The sums of a reference or the whole model, for measures whose level is not learned."""
+        # What the given AUC owes to pooling, as of the last review.
+        self._pooling_gain = 0.0
         self._whole: Watch | None = None
         self._is_segment = False
         # Whether it is a version that is held to the whole model's level.
@@ -160,10 +171,12 @@ class Watch:
         large = history.facts[EVENTS, -1] >= LARGE_BLOCK_EVENTS * blocks
         if not (self.reviewed or large or self.given.any() or blocks >= _WARM_UP_BLOCKS):
             return
-        marks = history.lasting(blocks)
+        if RANKING in self.rules and not self._is_deploy:
+            self._pooling_gain = pooling_gain(self.given, history.sums[..., -1])
+        marks, given = history.lasting(blocks), self._given_for_blocks()
         baseline, known = np.zeros_like(self.given), np.zeros_like(self.given)
-        for rule in self.rules[::-1]:
-            standing, rows = self.standings[rule.name], np.array(rule.measures + rule.backing)
+        for rule, rows in self._learned_by:
+            standing = self.standings[rule.name]
             if standing.alarm:
                 baseline[:, rows] = known[:, rows] = standing.alarm.baseline[:, rows]
                 continue
@@ -171,7 +184,7 @@ class Watch:
             # The level that is shown lags, so that it does not follow a slow decay.
             lagging = marks[marks.searchsorted(max(blocks // 2, standing.floor))]
             baseline[:, rows] = standing.baselines(
-                history, self.given, rows, np.full(len(rows), lagging)
+                history, given, rows, np.full(len(rows), lagging)
             )
         spread = np.where([it.is_coin for it in self.measures], 1.0, noise.dispersion(known))
         if not self.reviewed:
@@ -189,6 +202,11 @@ class Watch:
             self._pace(place) * 365 * DAY_S,
         )
         self._derive()
+
+    def _given_for_blocks(self) -> Floats:
+        given = self.given.copy()
+        given[TOTAL, AUC] -= self._pooling_gain * given[WEIGHT, AUC]
+        return given
 
     def _pace(self, place: float) -> float:
         """Its blocks for each unit of place, up to this one."""
@@ -215,7 +233,13 @@ class Watch:
         if self._is_segment:
             swings = np.maximum(swings, [_SEGMENT_SWINGS * it.is_auc for it in self.measures])
         evidence = Evidence(
-            self.measures, self.history, usual, self.given, swings, blocks, self._born_s
+            self.measures,
+            self.history,
+            usual,
+            self._given_for_blocks(),
+            swings,
+            blocks,
+            self._born_s,
         )
         bars = Bars(self._chance, blocks, self._terms, usual.wanders, self._is_deploy)
         is_young = not self._terms.age_s > _YOUTH_S
@@ -249,11 +273,6 @@ class Watch:
 
 
 _PLAIN = (
-    "reviewed",
-    "given",
-    "_is_segment",
-    "_is_deploy",
-    "_born_s",
-    "_first_place",
-    "_last_incident_s",
+    *("reviewed", "given", "_pooling_gain", "_is_segment", "_is_deploy"),
+    *("_born_s", "_first_place", "_last_incident_s"),
 )

@@ -2,6 +2,7 @@ import math
 from itertools import pairwise
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.drift_streams import DAY, HOUR, MONDAY, cycling, sigmoid, stream
@@ -11,9 +12,11 @@ from rocstream.monitor.alarms import Alarms
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.settings import MonitorSettings
 from rocstream.packing import made
+from rocstream.scores import areas
 from rocstream.scores.bins import count
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey
+from tests.support import shared_file
 
 WHOLE = SeriesKey("m")
 
@@ -95,6 +98,94 @@ def test_a_fall_within_a_known_cycle_is_caught_in_hours():
     traffic.mix_up(traffic.during(22.4), 0.22)
     (incident,) = traffic.run().incidents()
     assert 0 < hours_after(22.4, incident.alarm_time) < 6
+
+
+def weak_model(seed, days=60):
+    """Its AUC is about 0.68, and its skill wanders by a third from day to day."""
+    traffic = Traffic(seed, days, daily=3000, swing=0.0)
+    knots = MONDAY + np.arange(days + 2) * DAY
+    gap = 0.65 * np.exp(np.interp(traffic.time, knots, traffic.rng.normal(0, 0.35, len(knots))))
+    traffic.y_score = sigmoid(traffic.rng.normal(size=len(gap)) + gap * traffic.y_true - 1.5)
+    return traffic
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_weak_model_that_wanders_is_quiet_until_it_falls_to_chance(seed):
+    traffic = weak_model(seed)
+    assert traffic.run().incidents() == ()
+    traffic.mix_up(traffic.during(45, 52))
+    (incident,) = traffic.run().incidents()
+    assert 0 < hours_after(45, incident.alarm_time) < 96
+    assert 0 < hours_after(52, incident.end_time) < 96
+
+
+def test_a_fall_that_wander_would_hide_is_caught_if_it_begins_with_a_version():
+    caught = {False: 0, True: 0}
+    for seed in range(6):
+        traffic = weak_model(seed, days=50)
+        traffic.mix_up(traffic.during(42, 49), 0.55)
+        caught[False] += len(traffic.run().incidents())
+        traffic.fields[VERSION_FIELD] = ((traffic.time - MONDAY) // (7 * DAY)).astype(int)
+        found = traffic.run().incidents()
+        assert all(blamed(it) == [(VERSION_FIELD, "6")] for it in found)
+        caught[True] += len(found)
+    assert caught[True] >= caught[False] + 2
+
+
+@pytest.mark.parametrize("model", ["gate", "schedule"])
+@pytest.mark.parametrize("delay", [None, 7 * DAY])
+def test_a_real_year_of_flights_is_quiet(model, delay):
+    flights, traffic = pq.read_table(shared_file("flights.parquet")).to_pandas(), Traffic(days=1)
+    traffic.time = np.array([it.timestamp() for it in flights.timestamp])
+    traffic.y_true, traffic.y_score = flights.label.to_numpy() > 0, flights[model].to_numpy(float)
+    traffic.fields["origin"] = flights.origin.factorize()[0]
+    found = traffic.run(delay=delay).incidents()
+    assert len(found) <= 4
+    assert sum(it.end_time - it.alarm_time for it in found) < 0.02 * np.ptp(traffic.time)
+
+
+def test_a_fault_that_comes_and_goes_is_few_incidents():
+    traffic = Traffic(days=21, daily=4000, swing=0.0, wander=0.0)
+    on_and_off = (traffic.time - MONDAY) // (5 * HOUR) % 2 == 0
+    traffic.mix_up(traffic.during(16, 19) & on_and_off)
+    found = traffic.run().incidents()
+    assert 1 <= len(found) <= 2 and 0 < hours_after(18.9, found[-1].end_time) < 30
+
+
+def test_scores_that_were_rescaled_weeks_ago_make_no_incident_of_noise():
+    for seed in range(3):
+        traffic = Traffic(seed, days=60, daily=6000)
+        traffic.y_score[traffic.during(15)] **= 2
+        assert traffic.run().incidents() == ()
+
+
+def test_a_surge_that_the_scores_foretell_is_no_vanished_class():
+    traffic = Traffic(days=20, daily=2000)
+    surge = traffic.during(16.5, 16.8)
+    high = np.quantile(traffic.y_score[traffic.y_true], traffic.rng.uniform(0.5, 1, surge.sum()))
+    traffic.y_true[surge] = True
+    assert traffic.run().incidents()[0].summary.startswith("Negative labels vanished")
+    traffic.y_score[surge] = high
+    assert traffic.run().incidents() == ()
+
+
+@pytest.mark.parametrize(("swing", "settled_days"), [(1.1, 0), (1.8, 3)])
+def test_a_reference_that_gains_from_telling_hours_apart_does_not_page(swing, settled_days):
+    def hourly(seed):
+        traffic = Traffic(seed, days=14, daily=20_000, swing=0.0, wander=0.0)
+        rng, shift = traffic.rng, swing * np.sin(2 * np.pi * traffic.time / DAY) - 2
+        traffic.y_true = rng.random(len(shift)) < sigmoid(shift)
+        gap = 1.7 * (traffic.y_true - 0.5)
+        traffic.y_score = sigmoid(1.7 * (rng.normal(size=len(shift)) + gap) + shift)
+        return traffic
+
+    traffic, validation = hourly(0), hourly(1)
+    reference = count(Events(validation.y_true, validation.y_score))
+    alarms = traffic.run(reference)
+    assert all(hours_after(settled_days, it.end_time) < 0 for it in alarms.incidents())
+    assert alarms.status(WHOLE).kinds["roc_auc"].reference < areas.roc_auc(reference) - 0.015
+    traffic.mix_up(traffic.during(0), 0.15)
+    assert traffic.run(reference).incidents()[-1].ended is None
 
 
 def test_a_quick_swing_is_soon_learned():

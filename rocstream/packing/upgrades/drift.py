@@ -15,7 +15,7 @@ def _feed_2(feed: dict[str, Any]) -> dict[str, Any]:
     if method == "histogram":
         feed["scores"] = _track_2(feed["scores"], 11) | {"threshold": None}
         probabilities = "calibration" in feed["labels"]["watches"]
-        feed["labels"] = _track_2(feed["labels"], 7) | {"labels": [None, -math.inf, probabilities]}
+        feed["labels"] = _track_2(feed["labels"], 8) | {"labels": [None, -math.inf, probabilities]}
     for name in ("scored", "labelled"):
         if (panes := feed[name]) is not None:
             feed[name] = {
@@ -87,7 +87,7 @@ def _track_2(track: dict[str, Any], measures: int) -> dict[str, Any]:
         "standings": standings,
         "usual": [baseline, spread, np.zeros((measures, 1)), np.zeros((measures, 1))],
         "terms": [0.01],
-        "plain": [reviewed, given, False, False, math.nan, math.nan, [math.nan] * 3],
+        "plain": [reviewed, given, 0.0, False, False, math.nan, math.nan, [math.nan] * 3],
     }
     cutter = track["cutter"] | {"counts": [*counts, 0, facts[3, -1], math.inf, 0]}
     return {"cutter": cutter, "skipped": track["skipped"], "cuts": track["cuts"], "watch": watch}
