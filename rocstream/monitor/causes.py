@@ -166,11 +166,12 @@ def is_shared_wander(stretch: Stretch, key: SeriesKey) -> bool:
 
 
 def versions_are_fine(stretch: Stretch, whole: SeriesKey) -> bool:
-    """Whether the versions' own tests see most of the model's events, and none sees a fall."""
+    """Whether the versions' own tests see most of the model's events, and little of its fall."""
     overall = stretch.read(whole, m.AUC)
     readings = stretch.read_all(stretch.versions(whole), m.AUC).values()
-    covered = overall is not None and sum(it.events for it in readings) > overall.events / 2
-    return covered and all(it.z > -_FALLEN for it in readings)
+    if overall is None or sum(it.events for it in readings) <= overall.events / 2:
+        return False
+    return all(it.z_sampling > -CLEAR or it.fall < overall.fall / 2 for it in readings)
 
 
 def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:
