@@ -60,6 +60,8 @@ class Stream:
         """Whether any event has had a time of its own, or one that a broker recorded."""
         self.passed = -math.inf
         """The time before which the stream's foremost model is complete."""
+        self.went_back = False
+        """Whether its last events showed that a clock had followed strays."""
         self._clocks: dict[str, Clock] = {}
         self._missing = self._undated_run = 0
         self._last_time = math.nan
@@ -75,7 +77,7 @@ class Stream:
         times = self.times(batch, arrival, for_join)
         if times is None:
             return batch
-        self._heard_at, self._settled_s = time.monotonic(), 0.0
+        self._heard_at, self._settled_s, self.went_back = time.monotonic(), 0.0, False
         parts = [*by_name(_sides(batch) if for_join else batch.model)]
         if len(parts) == 1:
             stamps = self._stamp(parts[0][0], times)
@@ -122,6 +124,7 @@ class Stream:
             self._clocks[model] = Clock()
         clock = self._clocks[model]
         before, stamps = clock.passed, clock.stamp(times, time.time())
+        self.went_back |= clock.passed < before
         others = (
             (it.passed for it in self._clocks.values()) if clock.passed < before else [self.passed]
         )
@@ -184,7 +187,6 @@ class Timekeeper:
         self._streams: dict[str, Stream] = {}
         # The foremost time of any stream at moments of the last `FRESH_S`, and just before.
         self._foremost = deque([(-math.inf, -math.inf)])
-        self._announced = -math.inf
         self._throttle = Throttle(600.0)
         self._logged = Counter[str]()
 
@@ -233,8 +235,13 @@ class Timekeeper:
 
     @property
     def foremost(self) -> float:
-        """The latest time that any stream has passed. It goes back if that proves a stray's."""
-        return max([self._announced, *(stream.passed for stream in self._streams.values())])
+        """A bound on how far any stream has come, which is finite only if one has just gone back.
+
+        Sources may know of later times than their streams do, so being behind says nothing alone.
+        """
+        streams = self._streams.values()
+        went_back = any(stream.went_back for stream in streams)
+        return max(stream.passed for stream in streams) if went_back else math.inf
 
     def watermark(self, standings: Iterable[Standing], finished: bool = False) -> float:
         """The time that every stream has passed, but for the idle ones."""
@@ -242,7 +249,6 @@ class Timekeeper:
             stream.settle(finished)
         found = [(standing, self.passed(standing)) for standing in standings]
         foremost = max((passed for _, passed in found), default=-math.inf)
-        self._announced = max((standing.passed for standing, _ in found), default=-math.inf)
         now, history = time.monotonic(), self._foremost
         if now - history[-1][0] > 0.1:
             history.append((now, foremost))

@@ -78,7 +78,7 @@ class Joining:
         self._join.foresee(predictions, labels)
 
     def take(self, batch: Batch, foremost: float = math.inf) -> list[Batch]:
-        """`foremost` is the latest time that any stream has passed, with this batch."""
+        """No stream has passed `foremost`. If the join has, it was led there by strays."""
         if foremost < self._join.watermark_s - APART_S:
             self._held.clear()
             self._passed = self._passed_before_hold = self._expired = -math.inf

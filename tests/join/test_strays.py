@@ -60,6 +60,16 @@ def test_one_stray_at_the_end_of_a_young_stream(events, days):
     assert found.matched == 1495 + 295 - lost
 
 
+def test_a_source_that_knows_of_later_times_is_no_stray():
+    log = Log()
+    log.send(0, 600)
+    log.pipeline.advance([Standing("log", passed=NOON + DAY)])
+    log.pipeline.advance([Standing("log")])
+    log.send(600, 1200)
+    log.send(1400, 1500)
+    assert log.pause().pending_predictions == 10  # they wait from the watermark
+
+
 def test_a_long_early_run_of_strays():
     log = Log()
     log.send(0, 2000)
