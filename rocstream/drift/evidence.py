@@ -162,5 +162,6 @@ class Evidence:
         unknown = (cycle * np.fmin(span_s / 2 / _SWING_S, 1.0)) ** 2
         wander = 1.5 * self.usual.step(measures, ends - starts) * self._tail[measures]
         wander *= np.where(self.is_auc[measures], _SUDDEN_AUC_TAIL, 1.0)
-        z: Floats = gap.z(wander, unknown) * (earlier >= standing.floor)
+        counts = (earlier >= standing.floor) & (np.abs(gap.rise) > 1.5 * self._effect[measures])
+        z: Floats = gap.z(wander, unknown) * counts
         return z
