@@ -38,7 +38,7 @@ class Publisher:
         self._pipeline, self._checkpoints = pipeline, checkpoints
         self._gauges = self.report.snapshot, b""
         self._renderer, self._rendering = Exposition(), threading.Lock()
-        self._rendered: tuple[Snapshot | None, bytes] = None, b""
+        self._rendered: tuple[Snapshot | None, tuple[bytes, ...]] = None, ()
         self._rendering_whole = False
         self._credit_s = _SAVED_UP_S
         self._published_at = self._changed_at = time.monotonic()
@@ -56,9 +56,9 @@ class Publisher:
         else:
             self._wanted.set()
         snapshot, health = self._gauges
-        if self._rendering_whole and self._rendered[0]:
-            return self._rendered[1] + health  # A scrape does not wait for the next snapshot.
-        return self._render(snapshot) + health
+        # A scrape does not wait for the next snapshot.
+        parts = (self._rendering_whole and self._rendered[1]) or self._render(snapshot)
+        return b"".join((*parts, health))
 
     def watched_report(self) -> Report:
         self._watched_at = time.monotonic()
@@ -71,10 +71,10 @@ class Publisher:
             self._served.wait(timeout=5)
         return self.report
 
-    def _render(self, snapshot: Snapshot) -> bytes:
+    def _render(self, snapshot: Snapshot) -> tuple[bytes, ...]:
         with self._rendering:
             if self._rendered[0] is not snapshot:
-                self._rendered = snapshot, self._renderer.render(snapshot)
+                self._rendered = snapshot, self._renderer.parts(snapshot)
             return self._rendered[1]
 
     def publish_if_due(self, busy: bool) -> None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from rocstream.metrics import METRICS, PREFIX, Sample
 from rocstream.outputs.samples import SeriesCache, overall_samples, series_samples
-from rocstream.snapshot import Snapshot
+from rocstream.snapshot import SeriesResult, Snapshot
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -24,10 +24,27 @@ class Exposition:
     """Writes snapshots, and keeps the text of each series for as long as that does not change."""
 
     def __init__(self) -> None:
-        self._series = SeriesCache(lambda *series: _lines(series_samples(*series)))
+        self._models, self._segments = SeriesCache(_series_lines), SeriesCache(_series_lines)
+        self._segments_text: tuple[list[SeriesResult], bytes] = [], b""
 
     def render(self, snapshot: Snapshot) -> bytes:
-        return _text([*self._series.of(snapshot), _lines(overall_samples(snapshot))])
+        return b"".join(self.parts(snapshot))
+
+    def parts(self, snapshot: Snapshot) -> tuple[bytes, bytes]:
+        """The text of the segments comes apart, as it is long and changes less often.
+
+        They have metrics of their own, so each metric still has its lines together.
+        """
+        models = [series for series in snapshot.series if series.key.segment is None]
+        segments = [series for series in snapshot.series if series.key.segment is not None]
+        if segments != self._segments_text[0]:
+            self._segments_text = segments, _text(self._segments.of(segments))
+        rest = _text([*self._models.of(models), _lines(overall_samples(snapshot))])
+        return rest, self._segments_text[1]
+
+
+def _series_lines(series: SeriesResult, with_curves: bool) -> Lines:
+    return _lines(series_samples(series, with_curves))
 
 
 def exposition(samples: Iterable[Sample]) -> bytes:

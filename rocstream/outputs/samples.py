@@ -1,7 +1,7 @@
 """A snapshot as samples of the exported metrics."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, get_args
 
 import numpy as np
@@ -33,10 +33,10 @@ class SeriesCache(Generic[Made]):
         self._make = make
         self._held: dict[tuple[SeriesResult, bool], Made] = {}
 
-    def of(self, snapshot: Snapshot) -> list[Made]:
-        models = [series for series in snapshot.series if not any(series.key[1:])]
+    def of(self, results: Sequence[SeriesResult]) -> list[Made]:
+        models = [series for series in results if not any(series.key[1:])]
         with_curves = set(models[:MAX_MODELS_WITH_CURVES])
-        wanted = [(series, series in with_curves) for series in snapshot.series]
+        wanted = [(series, series in with_curves) for series in results]
         self._held = {item: self._held.get(item) or self._make(*item) for item in wanted}
         return list(self._held.values())
 
@@ -48,7 +48,7 @@ class Sampler:
         self._series = SeriesCache(lambda *series: list(series_samples(*series)))
 
     def samples(self, snapshot: Snapshot) -> Iterator[Sample]:
-        return itertools.chain(*self._series.of(snapshot), overall_samples(snapshot))
+        return itertools.chain(*self._series.of(snapshot.series), overall_samples(snapshot))
 
 
 def overall_samples(snapshot: Snapshot) -> Iterator[Sample]:
