@@ -59,7 +59,7 @@ def crowded(size=30_000_000):
             service.request("/api/report")
             service.request("/")
             _print_reading(service, events, start)
-            print(*(line for line in service.log.splitlines() if "WARNING" in line), sep="\n")
+            print(*(line for line in service.log.splitlines() if "at most" in line), sep="\n")
             assert files.peak_mb(service.process.pid) * 1000 < 1 << 20
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from rocstream.commands import posts
 from rocstream.commands.assembly import assemble, followed_sources
 from rocstream.commands.changes import SettingChanges
+from rocstream.commands.heap import Heap
 from rocstream.commands.http import Reply, Request, Server, check
 from rocstream.commands.options import Settings
 from rocstream.commands.publishing import Publisher
@@ -79,7 +80,7 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
             log.info("the drift reference of %d series was reset", series)
             return series
 
-        ended = not inputs
+        ended, heap = not inputs, Heap()
         while running:
             busy = pipeline.step(_POLL_S)
             if not ended and all(source.finished or source.caught_up for source in inputs):
@@ -89,6 +90,7 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
                 pipeline.finish(keep_waiting=followed and not settings.no_label_is_negative)
                 publisher.publish()
             resets.carry_out(reset)
+            heap.trim_if_grown()
             publisher.publish_if_due(busy)
             checkpoints.save_if_due()
         checkpoints.save()

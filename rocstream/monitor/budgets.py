@@ -10,12 +10,10 @@ from rocstream.scores.histogram import DEFAULT_MAX_BINS
 from rocstream.snapshot import SeriesKey
 
 # With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins or --max-series.
-_SERIES_BYTES = 620 * 10**6
-# Reading a window takes about as much again for a while, so windows get only this part.
-_WINDOWS_SHARE = 0.56
-# Besides its windows, a series has drift state and a history, which are full after some thousands
-# of events.
-_NEW_BYTES, _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES = 50_000, 35, 360_000
+_SERIES_BYTES = 540 * 10**6
+# Besides its windows, a series has results, drift state and a history, which are full after some
+# thousands of events. The last snapshot may hold a second copy of the history.
+_NEW_BYTES, _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES = 110_000, 38, 440_000
 _GATHERED_EVENTS = 3_000_000
 # Every event fills the panes of every class, so this many would outgrow the limit between checks.
 _MANY_CLASSES = 500
@@ -71,12 +69,11 @@ class Budgets:
         )
         while True:
             sizes = [sum(one.size_bytes for one in share) for share in shares]
-            fits = sum(sizes) + learned <= self._limit_bytes
-            if fits and sum(sizes) <= _WINDOWS_SHARE * self._limit_bytes:
+            if sum(sizes) + learned <= self._limit_bytes:
                 return True
             of_segment = sizes[1] > sizes[0]
             if self._bins(of_segment) // 2 < max(_FEWEST_BINS, 2 * len(self._settings.thresholds)):
-                return fits
+                return False
             self.halvings[of_segment] += 1
             for one in shares[of_segment]:
                 one.shrink(self.of(one.key))

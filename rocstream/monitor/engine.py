@@ -26,7 +26,7 @@ from rocstream.scores.multiclass import ClassReads
 from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapshot
 
 # Each series costs a fixed time for each pass, so the more series there are, the more events wait.
-_WAITING_EVENTS = 200_000
+_WAITING_EVENTS, _MAX_WAITING_EVENTS = 200_000, 1_000_000
 _WAITING_PER_SERIES = 2000
 _MAX_WAITING_SCORES = 2_000_000
 _MAX_WAITING_BATCHES = 2000
@@ -66,7 +66,7 @@ class Engine:
         self._waiting.append(replace(batch, id=None, row=serial))
         waiting, series = self._added - self._caught_up, len(self._room.events) * len(batch.scores)
         if (
-            waiting >= max(_WAITING_EVENTS, _WAITING_PER_SERIES * series)
+            waiting >= min(max(_WAITING_EVENTS, _WAITING_PER_SERIES * series), _MAX_WAITING_EVENTS)
             or waiting * len(batch.scores) >= _MAX_WAITING_SCORES
         ):
             self.catch_up()

@@ -7,8 +7,8 @@ from rocstream.scores.inputs import Events
 from rocstream.windows.panes import Panes, histograms
 
 _MAX_GATHERED_PARTS = 16
-# A packed bin has a score and two counts.
-_LEAST_BIN_BYTES = 10
+# A packed bin has at least a score and two counts. One that is read has six floats.
+_LEAST_BIN_BYTES, _BIN_BYTES = 10, 48
 
 
 class PanedWindow:
@@ -74,10 +74,12 @@ class PanedWindow:
 
     @property
     def size_bytes(self) -> int:
-        """About how much memory it takes."""
-        return self.panes.size_bytes(_size_bytes) + sum(
-            map(_size_bytes, {*self._gathered, *self._read})
-        )
+        """About how much memory it takes once it is read, with the read before still in use."""
+        held = self.panes.size_bytes(_size_bytes) + sum(map(_size_bytes, self._gathered))
+        packed = self.panes.size_bytes(lambda bins: _LEAST_BIN_BYTES * len(bins))
+        bins = packed // _LEAST_BIN_BYTES + sum(map(len, self._gathered))
+        bins = min(bins, self._budget.max_bins or bins)
+        return held + 2 * _BIN_BYTES * bins
 
     def shrink(self, budget: Budget) -> None:
         """Keep to a smaller budget, from now on and for what it has."""
@@ -101,4 +103,4 @@ class PanedWindow:
 
 
 def _size_bytes(bins: Bins) -> int:
-    return 1000 + 48 * len(bins)
+    return 1000 + _BIN_BYTES * len(bins)

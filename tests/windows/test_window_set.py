@@ -5,6 +5,7 @@ from pytest import approx
 
 from rocstream.scores.bins import Budget, count
 from rocstream.scores.inputs import Events
+from rocstream.scores.intervals import roc_auc_interval
 from rocstream.windows.window_set import Window, WindowSet
 from tests.shapes import shaped
 
@@ -48,8 +49,11 @@ def test_windows_know_their_size_and_can_shrink():
     events, times = Events(*shaped("probabilities", 200_000)), np.linspace(0, 3599, 200_000)
     tracemalloc.start()
     windows = WindowSet([HOUR], Budget(2048))
-    windows.add(events, times, 3599)
-    windows.bins(HOUR, 3599)
+    reads = []  # A snapshot holds one read while the next is made.
+    for rows in slice(-10), slice(-10, None):
+        windows.add(events.take(rows), times[rows], 3599)
+        reads.append(windows.bins(HOUR, 3599))
+        roc_auc_interval(reads[-1])
     taken = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert windows.size_bytes == approx(taken, rel=0.2)
