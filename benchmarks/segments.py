@@ -107,6 +107,28 @@ def everyday(directory, segments=300, seconds=90):
     print_row(f"{segments} segments", f"{share:.1%}", f"{max(scrapes_s) * 1000:.0f} ms", resident)
 
 
+def scraping(directory, segments=999, seconds=40):
+    """Scrapes come far more often than usual, so that some meet each snapshot and checkpoint."""
+    print_header("a scrape under 1,000 events a second", "median", "99th percentile", "worst")
+    past = 4000 * segments
+    rows = files.events(past + 1000 * seconds, segments).drop("model", "id")
+    times = time.time() - np.linspace(1800, 0, past)
+    path = files.write(rows[:past].with_columns(timestamp=times), directory / "recent.parquet")
+    with Service(directory, "serve", path, "--by=segment") as service:
+        service.metrics_after(past, timeout_s=600)
+        start, scrapes_ms = time.monotonic(), []
+        for tick in range(5 * seconds):
+            time.sleep(max(start + tick / 5 - time.monotonic(), 0))
+            part = rows[past + 200 * tick : past + 200 * (tick + 1)]
+            body = part.with_columns(timestamp=time.time()).write_ndjson().encode()
+            assert service.request("/events", body)[0] == 200
+            asked = time.perf_counter()
+            assert service.request("/metrics")[0] == 200
+            scrapes_ms.append((time.perf_counter() - asked) * 1000)
+    found = np.percentile(scrapes_ms, [50, 99, 100])
+    print_row(f"{segments + 1:,} series", *(f"{ms:.0f} ms" for ms in found))
+
+
 def many_classes(directory, classes=1000, size=20_000):
     print_header("`serve` with many classes", "peak memory")
     rng = np.random.default_rng(0)
@@ -124,5 +146,11 @@ def many_classes(directory, classes=1000, size=20_000):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        for part in sys.argv[1:] or ("updating", "reporting", "everyday", "many_classes"):
+        for part in sys.argv[1:] or (
+            "updating",
+            "reporting",
+            "everyday",
+            "scraping",
+            "many_classes",
+        ):
             updating() if part == "updating" else globals()[part](Path(name))
