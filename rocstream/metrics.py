@@ -179,7 +179,7 @@ DRIFT = {
 _SLOT = "model", "slot"
 INCIDENTS = {
     "incident": Metric("1 while an incident is open, else 0.", ("model",)),
-    "incident_open": Metric("1 while a slot holds one of the model's open incidents.", _SLOT),
+    "incident_open": Metric("1 while this slot holds an incident.", _SLOT),
     "incident_confirmed": Metric("0 while it rests on scores alone, else 1.", _SLOT),
     "incident_began_timestamp_seconds": Metric("Its estimated start, in event time.", _SLOT),
     "incident_size": Metric("The mean change in the measure of its first kind.", _SLOT),

@@ -55,9 +55,10 @@ class Publisher:
             self._scrapes = self._scrapes[1], now
         else:
             self._wanted.set()
-        snapshot, health = self._gauges
-        # A scrape does not wait for the next snapshot.
-        parts = (self._rendering_whole and self._rendered[1]) or self._render(snapshot)
+        with self._rendering:
+            snapshot, health = self._gauges
+            # A scrape does not wait for the next snapshot's segments.
+            parts = self._rendered[1] if self._rendering_whole else self._render(snapshot)
         return b"".join((*parts, health))
 
     def watched_report(self) -> Report:
@@ -72,10 +73,9 @@ class Publisher:
         return self.report
 
     def _render(self, snapshot: Snapshot) -> tuple[bytes, ...]:
-        with self._rendering:
-            if self._rendered[0] is not snapshot:
-                self._rendered = snapshot, self._renderer.parts(snapshot)
-            return self._rendered[1]
+        if self._rendered[0] is not snapshot:
+            self._rendered = snapshot, self._renderer.parts(snapshot)
+        return self._rendered[1]
 
     def publish_if_due(self, busy: bool) -> None:
         now, pipeline = time.monotonic(), self._pipeline
@@ -115,12 +115,13 @@ class Publisher:
         if snapshot == self.report.snapshot:
             snapshot = self.report.snapshot
         if segments:
-            self._render(self.report.snapshot)
-            self._rendering_whole = True
+            with self._rendering:
+                self._render(self.report.snapshot)
+                self._rendering_whole = True
             self._render(snapshot)
-            self._rendering_whole = False
         health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
-        self._gauges = snapshot, health
+        with self._rendering:
+            self._gauges, self._rendering_whole = (snapshot, health), False
         self.report = replace(self.report, snapshot=snapshot, join=pipeline.join_stats())
         self.not_ready = not_ready
         now, cost_s = time.monotonic(), time.thread_time() - start_s
