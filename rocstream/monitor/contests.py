@@ -127,7 +127,9 @@ def _while_both_served(model: SeriesResult, champion: SeriesResult) -> Compariso
     if all(histories) and model.timed and champion.timed:
         start = max(periods[0].start for periods in histories)
         end = min(periods[-1].end for periods in histories)
-        if start < end:
+        # One period can span a handover, so the histories may overlap though the events do not.
+        later_start = max(model.first_event_time, champion.first_event_time)
+        if start < end and later_start < min(model.last_event_time, champion.last_event_time):
             histories = [
                 [it for it in past if it.end > start and it.start < end] for past in histories
             ]

@@ -78,6 +78,14 @@ def test_a_newcomer_is_not_judged_against_the_champions_earlier_life():
     assert monitor.snapshot().comparisons[0].overall.verdict == "undecided"
 
 
+def test_a_successor_is_judged_on_all_events_though_it_took_over_within_a_period():
+    rng, monitor = np.random.default_rng(0), Monitor(drift=False)
+    times = NOON + np.arange(20_000.0) * 60
+    monitor.update_many(*events(rng, 15_001), model="old", time=times[:15_001])
+    monitor.update_many(*events(rng, 4999, separation=1.0), model="new", time=times[15_001:])
+    assert monitor.snapshot().comparisons[0].overall.verdict == "worse"
+
+
 def test_a_corrected_label_reaches_the_paired_test():
     rng = np.random.default_rng(0)
     y_true, y_score = events(rng, 500)
