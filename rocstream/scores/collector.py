@@ -58,12 +58,12 @@ class EventCollector(ScoreReads, Generic[Tree]):
         self._signs: dict[Any, float] = {}  # by label
         self._scores: list[float] = []
         self._signed_weights: list[float] = []  # plus for a positive, minus for a negative
-        # A tree is in one of these two places, and an interrupt while it changes leaves it in
-        # neither. The first takes each event as it comes, until the next flush.
+        # At most one of these holds the tree. An eager tree takes each event as it comes, until the
+        # next flush. Both are None while it changes, so an interrupt leaves no half-changed tree.
         self._eager_tree: Tree | None = None
         self._tree: Tree | None = None
         self._auc = math.nan  # of the eager tree
-        self._followed = 0  # how many of the waiting events the other has
+        self._followed = 0  # how many of the waiting events `_tree` has taken
         self._credit_ns = 0.0  # what a tree has saved, or would have
         self._has_paid = False  # once it has, a tree that is outgrown is replaced at once
         self._unread = False  # whether events have been folded in since an area was read

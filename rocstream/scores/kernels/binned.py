@@ -15,8 +15,8 @@ from rocstream.scores.bins import Bins
 from rocstream.scores.kernels.cells import cell_of
 from rocstream.scores.kernels.compiling import Array, kernel, step, step_in_any_order
 
-# The rows. `_SCORE` is the bin's only score, or NaN once it has several. The last two have the
-# weight of the bins above.
+# The rows of the table, where each bin is a column. `_SCORE` is the bin's only score, or NaN once
+# it has several. `_TP` and `_FLAGGED` are the positive and the total weight of the bins above.
 _CELL, _SCORE, _POSITIVE, _WEIGHT, _SQUARES, _TP, _FLAGGED = range(7)
 _SPARE_COLUMNS = 1024
 # A bin that is this light beside those above it needs no logarithm, and nearly every bin is.
