@@ -37,7 +37,7 @@ class Contests:
         champion = min(models, key=lambda it: (it != self._settings.champion, it not in reigning))
         first = models[champion]
         usable = (batch.label[rows] != NO_LABEL) & ~np.isnan(batch.scores[first][rows])
-        # The role of a new event, with or without the join, comes before those that amend one.
+        # A plain event counts here as a pair from the join does.
         roles = None if batch.role is None else np.maximum(batch.role[rows], Role.PAIR)
         for model, column in models.items():
             shared = usable & ~np.isnan(batch.scores[column][rows])
@@ -128,8 +128,8 @@ def _while_both_served(model: SeriesResult, champion: SeriesResult) -> Compariso
         start = max(periods[0].start for periods in histories)
         end = min(periods[-1].end for periods in histories)
         # One period can span a handover, so the histories may overlap though the events do not.
-        later_start = max(model.first_event_time, champion.first_event_time)
-        if start < end and later_start < min(model.last_event_time, champion.last_event_time):
+        pairs = (model, champion), (champion, model)
+        if start < end and all(a.first_event_time < b.last_event_time for a, b in pairs):
             histories = [
                 [it for it in past if it.end > start and it.start < end] for past in histories
             ]
