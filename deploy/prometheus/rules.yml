@@ -166,12 +166,19 @@ groups:
 
   - name: rocstream-stream
     rules:
-      # Before the first event there is no timestamp, so this asks for a recent one.
+      # Before the first event there is no timestamp, so this asks for a recent one. A monitor
+      # inside another server has neither a timestamp nor a version, so its count of events tells.
       - alert: RocstreamStreamStale
         expr: |2
             max without (instance, pod) (rocstream_series and ignoring (version) rocstream_build_info)
           unless
             max without (instance, pod) (rocstream_last_read_timestamp_seconds) > time() - 300
+          or
+            max without (instance, pod) (
+                abs(rocstream_events_total - rocstream_events_total offset 5m)
+              unless ignoring (version)
+                rocstream_build_info
+            ) == 0
         for: 25m
         labels:
           severity: warning

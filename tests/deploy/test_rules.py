@@ -207,6 +207,9 @@ FIRING = {
     "events stopped": Firing(
         "StreamStale", serving() + series("last_read_timestamp_seconds", 0), 30, STALE
     ),
+    "a monitor inside another server gets no more events": Firing(
+        "StreamStale", series("events_total", "0+9x10 90+0x60"), 40, STALE
+    ),
     "one model stopped": Firing(
         "ModelQuiet",
         reading() + series("last_event_timestamp_seconds", 0, **FRAUD),
@@ -340,6 +343,11 @@ QUIET = {
         400,
     ),
     "one replica reads": ("StreamStale", serving() + serving(instance="b") + reading(), 90),
+    "one of the servers with a monitor inside is busy": (
+        "StreamStale",
+        series("events_total", 0) + series("events_total", "0+9x90", instance="b"),
+        90,
+    ),
     "an idle worker": ("StreamStale", series("build_info", 1, version="1"), 90),
     "the whole stream stopped": (
         "ModelQuiet",
