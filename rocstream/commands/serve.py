@@ -20,6 +20,7 @@ from rocstream.commands.running import Running
 from rocstream.commands.sending import how_to_send
 from rocstream.errors import UserError
 from rocstream.logs import log
+from rocstream.monitor.settings import ANY_MODEL
 from rocstream.outputs.exposition import CONTENT_TYPE
 from rocstream.outputs.page import LivePage
 from rocstream.outputs.report import Report
@@ -81,6 +82,7 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
             return series
 
         ended, heap = not inputs, Heap()
+        named_models = {settings.champion, *dict(settings.threshold)} - {None, ANY_MODEL}
         while running:
             busy = pipeline.step(_POLL_S)
             if not ended and all(source.finished or source.caught_up for source in inputs):
@@ -93,8 +95,17 @@ def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = N
             heap.trim_if_grown()
             publisher.publish_if_due(busy)
             checkpoints.save_if_due()
+            if named_models and publisher.report.snapshot.series and not publisher.not_ready:
+                _warn_of_absent(named_models, publisher.report.snapshot)
+                named_models = set()
         checkpoints.save()
         log.info("stopped after %d events", pipeline.events)
+
+
+def _warn_of_absent(names: set[str | None], snapshot: Snapshot) -> None:
+    """A report refuses such a name. Here the model may yet come."""
+    for name in names - {series.key.model for series in snapshot.series}:
+        log.warning("--champion or --threshold names the model %r, which has no events yet", name)
 
 
 def _inputs(settings: Settings) -> list[Source]:

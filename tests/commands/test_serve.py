@@ -171,6 +171,13 @@ class TestPosting:
         assert result.returncode == 1 and "cannot listen on 127.0.0.1" in result.stderr
 
 
+def test_a_model_that_is_named_and_never_comes_is_logged(tmp_path):
+    with Service(tmp_path, "serve", "--threshold=score=0.2", "--champion=frod") as service:
+        service.post(GOOD)
+        eventually(lambda: "names the model 'frod', which has no events yet" in service.log)
+        assert service.stop() == 0 and service.log.count("names the model") == 1
+
+
 def test_a_post_waits_for_room_in_the_queue(monkeypatch):
     monkeypatch.setattr("rocstream.sources.inbox.PATIENCE_S", 60)
     with closing(Inbox(None, max_events=1)) as inbox, ThreadPoolExecutor(4) as pool:
