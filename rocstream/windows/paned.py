@@ -50,10 +50,13 @@ class PanedWindow:
         return len(parts) >= _MAX_GATHERED_PARTS or 4 * bins >= (self._budget.max_bins or 0)
 
     def _empty_into_pane(self) -> None:
-        if self._gathered:
-            time, now = self._bound_for
-            self.panes.add(time, merge(self._gathered, self._budget), now)
-            self._gathered = []
+        if not self._gathered:
+            return
+        (time, now), parts, self._gathered = self._bound_for, self._gathered, []
+        if self.panes.next_held(index := self.panes.index(time)) == index:
+            self.panes.change(time, lambda pane: merge([pane, *parts], self._budget), now)
+        else:
+            self.panes.add(time, merge(parts, self._budget), now)
 
     def _forget_read(self) -> None:
         self._read_panes, self._read = range(0), []
