@@ -10,7 +10,7 @@ from rocstream.scores.histogram import DEFAULT_MAX_BINS
 from rocstream.snapshot import SeriesKey
 
 # With the rest of a service, this fits in 1 GiB. It grows with a larger --max-bins or --max-series.
-_SERIES_BYTES = 540 * 10**6
+_SERIES_BYTES = 500 * 10**6
 # Besides its windows, a series has results, drift state and a history, which are full after some
 # thousands of events. The last snapshot may hold a second copy of the history.
 _NEW_BYTES, _LEARNED_BYTES_AN_EVENT, _LEARNED_BYTES = 110_000, 38, 440_000
