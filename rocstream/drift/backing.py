@@ -11,7 +11,7 @@ from rocstream.drift import measures as m
 from rocstream.drift.evidence import Evidence
 from rocstream.drift.history import Windows, lead_in
 from rocstream.drift.rules import Rule
-from rocstream.drift.standings import Standing
+from rocstream.drift.standings import RuleState
 
 BACKED = 3.0
 """The standard errors of sampling by which the rule's first measure must have moved."""
@@ -26,7 +26,7 @@ _FRESH = 0.9
 
 def is_backed(
     evidence: Evidence,
-    standing: Standing,
+    standing: RuleState,
     rule: Rule,
     measures: Ints,
     windows: Windows,

@@ -36,9 +36,9 @@ _MOST_A_BLOCK = 1e-4
 # With no times there are no years. It may take this many times the chance in its life, for falls
 # that last this many blocks.
 _UNTIMED_DEEP, _UNTIMED_BLOCKS = 5.0, 8
-# A lasting fall that began with a version has one possible start, and not thousands. So it needs
-# only this bar, if it leaves less than this share of the skill.
-_FROM_DEPLOY_BAR, _DEEP_FROM_DEPLOY = 3.2, 0.6
+# A deep, lasting fall that began with a version has one possible start, and not thousands. So it
+# needs only this bar.
+_FROM_DEPLOY_BAR = 3.4
 
 
 class Terms(NamedTuple):
@@ -117,7 +117,7 @@ class Bars:
         collapse = lasting & (noise.log_odds(usual) - noise.log_odds(auc) > _COLLAPSE)
         collapse &= lengths <= self.blocks_in(_COLLAPSE_DAYS)
         bar = np.where(deep, self._deep - _COLLAPSE_RELIEF * collapse, math.inf)
-        from_deploy = self._is_deploy & lasting & (3 * starts <= ends) & (kept < _DEEP_FROM_DEPLOY)
+        from_deploy = self._is_deploy & lasting & (3 * starts <= ends) & is_deep(auc, usual)
         return np.where(from_deploy, np.minimum(bar, _FROM_DEPLOY_BAR), bar)
 
 

@@ -11,7 +11,7 @@ from rocstream.drift.history import BEGAN, WHEN, RunningSums, Windows, lead_in
 from rocstream.drift.measures import AUC, CYCLE, SQUARES, TOTAL, WEIGHT
 from rocstream.drift.noise import Gap
 from rocstream.drift.rules import MeasureTerms
-from rocstream.drift.standings import Standing
+from rocstream.drift.standings import RuleState
 from rocstream.drift.usual import DAY_S, HOUR_S, Usual, unfamiliar
 
 MIN_SIZE = 3.5
@@ -56,7 +56,8 @@ class Evidence:
         self.is_auc = columns[6] > 0
         self.level = noise.level(usual.baseline)
         rarer = np.where(self.direction, self.level, np.minimum(self.level, 1 - self.level))
-        self._effect = effect * np.where(relative, np.maximum(rarer, 1e-6), 1.0)
+        self.effect = effect * np.where(relative, np.maximum(rarer, 1e-6), 1.0)
+        """The smallest change in each measure that the settings care for."""
         self._swings = np.maximum(swings, columns[7])
         known = usual.baseline[WEIGHT] > 0
         self._unit = np.where(known, usual.spread * noise.coin(self.level), np.inf)[:, None]
@@ -71,7 +72,7 @@ class Evidence:
         """The same in the direction that alarms, and 0 if the change is too slight to matter."""
         direction, rise = self.direction[:, None], noise.level(sums) - self.level[:, None]
         harm = np.where(direction, rise * direction, np.abs(rise))
-        z: Floats = np.abs(self.rough_z(sums)) * (harm > self._effect[:, None])
+        z: Floats = np.abs(self.rough_z(sums)) * (harm > self.effect[:, None])
         return z
 
     def wander(self, measures: Ints, lengths: Ints) -> Floats:
@@ -86,8 +87,8 @@ class Evidence:
 
     @cached_property
     def smallest(self) -> Floats:
-        """The smallest change in each measure that matters."""
-        smallest: Floats = np.maximum(self._effect, self._swings * self.usual.swing())
+        """The smallest change in each measure that matters, given its swings too."""
+        smallest: Floats = np.maximum(self.effect, self._swings * self.usual.swing())
         return smallest
 
     @cached_property
@@ -96,7 +97,7 @@ class Evidence:
         every = np.arange(len(self.level))
         return self.wander(every, np.full(len(every), self._blocks)) / 2
 
-    def weigh(self, standing: Standing, measures: Ints, windows: Windows) -> tuple[Floats, Floats]:
+    def weigh(self, standing: RuleState, measures: Ints, windows: Windows) -> tuple[Floats, Floats]:
         """How many standard errors each window is too high by: in all, and by sampling alone.
 
         Each window holds the sums of its own measure. A change that does not clear the smallest
@@ -152,7 +153,7 @@ class Evidence:
         return Gap.between(windows.sums, before, self.usual.spread[measures])
 
     def _suddenness(
-        self, standing: Standing, measures: Ints, windows: Windows, cycle: Floats
+        self, standing: RuleState, measures: Ints, windows: Windows, cycle: Floats
     ) -> Floats:
         """The z of each window against its lead-in, given the steps that are usual."""
         (starts, ends, _), history = windows, self.history
@@ -162,6 +163,6 @@ class Evidence:
         unknown = (cycle * np.fmin(span_s / 2 / _SWING_S, 1.0)) ** 2
         wander = 1.5 * self.usual.step(measures, ends - starts) * self._tail[measures]
         wander *= np.where(self.is_auc[measures], _SUDDEN_AUC_TAIL, 1.0)
-        counts = (earlier >= standing.floor) & (np.abs(gap.rise) > 1.5 * self._effect[measures])
+        counts = (earlier >= standing.floor) & (np.abs(gap.rise) > 1.5 * self.effect[measures])
         z: Floats = gap.z(wander, unknown) * counts
         return z

@@ -15,7 +15,7 @@ from rocstream.drift.measures import LOW_POSITIVES, WEIGHT
 from rocstream.drift.noise import Gap
 from rocstream.drift.recovery import find_recovery
 from rocstream.drift.rules import Rule
-from rocstream.drift.standings import Alarm, Standing, Turn
+from rocstream.drift.standings import Alarm, RuleState, Turn
 
 # A window gets the full test if its rough z reaches this share of the bar.
 _SCREEN = 0.7
@@ -35,7 +35,7 @@ class Judge:
     def __init__(
         self,
         rules: Sequence[Rule],
-        standings: dict[str, Standing],
+        standings: dict[str, RuleState],
         evidence: Evidence,
         bars: Bars,
         is_young: bool,
@@ -136,7 +136,7 @@ class Judge:
         return Turn(rule, alarm, True, start, end)
 
     def _change_point(
-        self, standing: Standing, measure: int, sign: int, start: int, end: int
+        self, standing: RuleState, measure: int, sign: int, start: int, end: int
     ) -> int:
         """The mark that best parts the usual from what followed, near the window that alarmed."""
         history, evidence = self._history, self._evidence
@@ -174,5 +174,5 @@ class Judge:
         # What the episode added to the running sums is not usual, unless it was mild and short.
         if not (alarm.mild and end - alarm.block <= alarm.start / 2):
             offset = offset - (self._history.at(start) - alarm.at_start)
-        self._standings[rule.name] = Standing(offset, start)
+        self._standings[rule.name] = RuleState(offset, start)
         return Turn(rule, alarm, False, start, end)

@@ -44,7 +44,7 @@ _SHARE_CLASSES, _SHARE_CUTS = np.array([1, 0, 0, 1]), np.array([0, 1, 2, 2])
 _CUT_SLACK = 0.01
 
 
-class _Table(NamedTuple):
+class _Histograms(NamedTuple):
     """Blocks as histograms, one after the other, each with its scores ascending."""
 
     score: Floats
@@ -105,7 +105,7 @@ def _by_count(sums: Floats, part: RawBlocks | Bins, weight: Floats) -> Floats:
     return sums
 
 
-def _moments(table: _Table) -> Floats:
+def _moments(table: _Histograms) -> Floats:
     """Sums of shape (12, classes, blocks): of w, of w², and the unit of placements; then of wx,
     w²x and w²x², each for three values x: how much of the other class lies below, and two losses.
     """
@@ -152,12 +152,14 @@ def _moments(table: _Table) -> Floats:
     return moments
 
 
-def _tabulate(blocks: RawBlocks | Bins) -> _Table:
+def _tabulate(blocks: RawBlocks | Bins) -> _Histograms:
     if isinstance(blocks, Bins):
         classes, edges = np.array([blocks.positive, blocks.negative]), np.array([0, len(blocks)])
         if blocks.level:
-            return _Table(blocks.mean_score, classes, blocks.squares, edges)
-        return _join_ties(_Table(_without_last_bit(blocks.score), classes, blocks.squares, edges))
+            return _Histograms(blocks.mean_score, classes, blocks.squares, edges)
+        return _join_ties(
+            _Histograms(_without_last_bit(blocks.score), classes, blocks.squares, edges)
+        )
     (y_true, y_score, weight), edges = blocks
     score, spans = _without_last_bit(y_score), pairwise(edges.tolist())
     if weight is None:
@@ -174,7 +176,9 @@ def _tabulate(blocks: RawBlocks | Bins) -> _Table:
     classes = np.array([y_true, ~y_true]).astype(np.float64)
     if weight is not None:
         classes *= weight
-    return _join_ties(_Table(score, classes, None if weight is None else classes * classes, edges))
+    return _join_ties(
+        _Histograms(score, classes, None if weight is None else classes * classes, edges)
+    )
 
 
 def _without_last_bit(score: Floats) -> Floats:
@@ -185,7 +189,7 @@ def _without_last_bit(score: Floats) -> Floats:
     return score
 
 
-def _join_ties(table: _Table) -> _Table:
+def _join_ties(table: _Histograms) -> _Histograms:
     score, classes, squares, edges = table
     apart = np.empty(len(score) + 1, dtype=bool)
     np.not_equal(score[1:], score[:-1], out=apart[1:-1])
@@ -197,7 +201,7 @@ def _join_ties(table: _Table) -> _Table:
     classes = np.add.reduceat(classes, starts, axis=1)
     if squares is not None:
         squares = np.add.reduceat(squares, starts, axis=1)
-    return _Table(score.take(starts), classes, squares, rows.searchsorted(edges))
+    return _Histograms(score.take(starts), classes, squares, rows.searchsorted(edges))
 
 
 def score_sums(part: RawBlocks | Bins, cuts: Floats, rates: Floats | None = None) -> Floats:

@@ -43,12 +43,16 @@ def find_recovery(
     sign = np.where(direction, direction, np.sign(depth))
     # A class that had vanished is back long before its rate is usual.
     left = 3 / 4 if rule.needs_one_class else 1 / 3
-    near = rise * sign < np.maximum(depth * sign * left, smallest)
+    # A stream need not come all the way back to a reference, but it must to its own level.
+    slack = np.where(evidence.given[WEIGHT, rows] > 0, smallest, evidence.effect[rows])
+    # Ranking that has gone from worse than chance to little better is not repaired.
+    is_auc = evidence.is_auc[rows]
+    way = np.minimum(depth * sign, np.where(is_auc, np.abs(noise.level(baseline) - 0.5), np.inf))
+    near = rise * sign < np.maximum(way * left, slack)
     near &= noise.size(window) >= MIN_SIZE
     if not near.any():
         return None
     wander = evidence.believed(evidence.wander(rows, ends - starts), rows, ends - starts)
-    is_auc = evidence.is_auc[rows]
     gap = Gap.between(window, baseline, spread)
     away = gap.z_of(wander, is_auc)
     # The longer an episode, the more chances it has had to look over by luck.
@@ -66,7 +70,7 @@ def find_recovery(
     over = near[0] & (better | calm)[0]
     if alarm.measure in rule.backing:
         # The first measure must agree, unless it cannot tell, and may also decide alone.
-        agrees = (rise * sign < depth * sign / 3)[1] | (noise.size(episode[:, 1]) < MIN_SIZE)
+        agrees = near[1] | (noise.size(episode[:, 1]) < MIN_SIZE)
         over = over & (agrees | rule.needs_one_class) | (near & (better | calm))[1]
     harm = np.where(direction, rise * direction, np.abs(rise))
     still_off = (np.abs(away) > _STILL_OFF) & (harm > smallest) & np.isin(rows, rule.measures)

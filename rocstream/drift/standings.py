@@ -29,7 +29,7 @@ class Alarm:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RuleState:
     """Where one rule stands."""
 
     offset: Floats

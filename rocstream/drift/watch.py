@@ -16,7 +16,7 @@ from rocstream.drift.measures import AUC, CYCLE, TOTAL, WEIGHT
 from rocstream.drift.pooling import pooling_gain
 from rocstream.drift.rules import RANKING, MeasureTerms, Rule
 from rocstream.drift.settings import DriftSettings
-from rocstream.drift.standings import Alarm, Standing, Turn
+from rocstream.drift.standings import Alarm, RuleState, Turn
 from rocstream.drift.usual import DAY_S, WEEK_S, Learner, Usual
 
 # Testing starts after this many blocks, or after the smaller number if blocks are large or the
@@ -63,7 +63,7 @@ class Watch:
         ]
         self.history = RunningSums(len(measures))
         self.usual = Usual.unknown(len(measures))
-        self.standings = {rule.name: Standing(self.usual.baseline) for rule in rules}
+        self.standings = {rule.name: RuleState(self.usual.baseline) for rule in rules}
         self.reviewed = 0
         """The block of the last review, or 0 while warming up."""
         self._learner = Learner(len(measures))
@@ -85,7 +85,7 @@ class Watch:
     def forget(self, rule: Rule) -> None:
         """Let a rule whose measures have changed their meaning learn their levels anew."""
         if rule in self.rules:
-            self.standings[rule.name] = Standing(-self.history.sums[..., -1], self.history.blocks)
+            self.standings[rule.name] = RuleState(-self.history.sums[..., -1], self.history.blocks)
             self.given = self.given * ~np.isin(np.arange(self.given.shape[1]), rule.measures)
             if self.reviewed:
                 self._derive()
@@ -263,7 +263,7 @@ class Watch:
         self._learner.restore(state["learner"])
         for name, (offset, floor, alarm) in state["standings"].items():
             if name in self.standings:
-                self.standings[name] = Standing(offset, floor, alarm and Alarm(*alarm))
+                self.standings[name] = RuleState(offset, floor, alarm and Alarm(*alarm))
         self.usual, self._terms = Usual(*state["usual"]), Terms(*state["terms"])
         for name, value in zip(_PLAIN, state["plain"], strict=True):
             setattr(self, name, value)

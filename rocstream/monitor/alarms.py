@@ -14,7 +14,7 @@ from rocstream.arrays import Floats, Ints, run_starts
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift.feed import WHOLE_SHARE, DriftFeed
 from rocstream.drift.readings import Finding
-from rocstream.drift.results import DriftStatus, FeedTrouble, Incident, Kind
+from rocstream.drift.results import DriftStatus, Episode, FeedTrouble, Incident, Kind
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.watch import DECIDING_BLOCKS, LARGE_BLOCK_EVENTS
 from rocstream.monitor.causes import whole_of
@@ -176,13 +176,21 @@ class Alarms:
     def status(self, key: SeriesKey) -> DriftStatus:
         """The same object for as long as nothing changes."""
         status, hidden = self._feed(key).status(), self._incidents.withheld
-        if not hidden:
+        stopped = key.field == VERSION_FIELD and self._has_stopped(key)
+        if not (hidden or stopped):
             return status
         matured = self._matured[key].status() if key in self._matured else None
-        sources: list[object] = [status, matured, hidden]
+        sources: list[object] = [status, matured, hidden, stopped]
         if key not in self._shown or self._shown[key][0] != sources:
-            self._shown[key] = sources, _with_matured(status, matured, hidden)
+            status = _with_matured(status, matured, hidden)
+            self._shown[key] = sources, _retired(status, self._feeds[key]) if stopped else status
         return self._shown[key][1]
+
+    def _has_stopped(self, version: SeriesKey) -> bool:
+        """Whether the model has gone on without it for much longer than any of its pauses."""
+        ours, whole = self._feeds[version].activity, self._feeds.get(whole_of(version))
+        patience = max(3 * ours.longest_gap, (ours.last - ours.first) / 10)
+        return whole is not None and whole.activity.last - ours.last > patience
 
     def incidents(self) -> tuple[Incident, ...]:
         return self._incidents.latest()
@@ -241,6 +249,21 @@ class Alarms:
 
 def _record(feed: DriftFeed) -> bytes:
     return pack("drift", feed.state())
+
+
+def _retired(status: DriftStatus, feed: DriftFeed) -> DriftStatus:
+    """A version that has stopped serving can never recover, so its episodes end with it."""
+
+    def ended(episode: Episode) -> Episode:
+        track = feed.track_of(episode.kind)
+        return replace(episode, end_event=track.seen, end_time=track.time_s, ended="retired")
+
+    kinds = {
+        kind: replace(found, state="fine") if found.state == "drifting" else found
+        for kind, found in status.kinds.items()
+    }
+    episodes = tuple(it if it.ended else ended(it) for it in status.episodes)
+    return replace(status, kinds=kinds, episodes=episodes)
 
 
 def _with_matured(

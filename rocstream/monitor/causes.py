@@ -119,13 +119,16 @@ def culprits(readings: Readings, sign: float) -> list[SeriesKey]:
         fallen = {key: it for key, it in field.items() if _has_moved(it, sign)}
         if not fallen:
             continue
+        events = sum(it.events for it in field.values())
         ranked = sorted(fallen, key=lambda key: sign * fallen[key].z_sampling)
         for size in range(1, min(len(ranked), _MAX_CAUSES) + 1):
             chosen = ranked[:size]
             fall, error = _pooled((field[key] for key in chosen), sign)
             rest, rest_error = _pooled((it for key, it in field.items() if key not in chosen), sign)
             apart = (fall - rest) / math.hypot(error, rest_error)
-            if apart > best and rest < fall / 3:
+            # Several segments that hold nearly all the traffic explain nothing.
+            most = size > 1 and sum(field[key].events for key in chosen) > 0.75 * events
+            if apart > best and rest < fall / 3 and not most:
                 best, found = apart, chosen
     return found
 
@@ -176,7 +179,12 @@ def versions_are_fine(stretch: Stretch, whole: SeriesKey) -> bool:
 
 def scores_moved(stretch: Stretch, key: SeriesKey) -> bool:
     readings = (stretch.read(key, decile, labelled=False) for decile in (8, 4, 7, 1))
-    return any(it and abs(it.fall) > 0.05 and abs(it.z) > CLEAR for it in readings)
+    # A large move is worth telling even where scores are known to wander that far.
+    return any(
+        abs(it.fall) > 0.05 and abs(it.z if abs(it.fall) < 0.3 else it.z_sampling) > CLEAR
+        for it in readings
+        if it
+    )
 
 
 def sentence(

@@ -277,6 +277,8 @@ class Incidents:
         others = (it for it in self._cases if it.until > case.since and it.incident.causes)
         taken = frozenset(key for it in others for key in it.holders) - {*case.holders, *alarmed}
         stretch = Stretch(self._feeds, case.since, case.until, place, taken, case.decided)
+        if names == ["outlook"] and triage.labels_confirm(alarmed[0], stretch):
+            names.insert(0, "roc_auc")
         found = account(names[0], alarmed, stretch)
         kinds = [BY_NAME[name].kind for name in names] + ["score"] * bool(found and found.moved)
         kinds = sorted({*kinds}, key=lambda it: (it != kinds[0], KINDS.index(it)))

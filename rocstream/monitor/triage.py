@@ -4,8 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift import measures as m
+from rocstream.drift.bars import is_deep
 from rocstream.drift.feed import DriftFeed
 from rocstream.drift.history import EVENTS, PLACE
 from rocstream.drift.readings import Finding
@@ -23,6 +26,7 @@ MISSED_EVENTS = 40
 """A series has stopped serving once it would have had this many events."""
 # The standard errors by which a series must still be off, when its episode outlasts an incident.
 _STILL_OFF = 4.0
+_CONFIRMS = 2.0
 
 
 @dataclass
@@ -71,7 +75,8 @@ def is_harmful(symptom: Symptom, stretch: Stretch, finding: Finding | None) -> b
     if stretch.since == math.inf:
         return False
     if rule == "outlook":
-        return finding is not None and labels_are_awaited(key, stretch)
+        awaited = finding is not None and labels_are_awaited(key, stretch)
+        return awaited or labels_confirm(key, stretch)
     if finding is not None and finding.change.measure is not None:
         return True  # One of river's detectors, which have nothing more to read.
     if rule == "calibration":
@@ -102,6 +107,14 @@ def labels_are_awaited(key: SeriesKey, stretch: Stretch) -> bool:
         return False
     scores, labels = stretch.read(key, 0, labelled=False), stretch.read(key, m.PREVALENCE)
     return labels is None or scores is None or labels.events < scores.events / 2
+
+
+def labels_confirm(key: SeriesKey, stretch: Stretch) -> bool:
+    """Once the scores have left their range, a deep fall in AUC needs little more evidence."""
+    reading = stretch.read(key, m.AUC)
+    if reading is None or reading.z > -_CONFIRMS or reading.z_sampling > -_STILL_OFF:
+        return False
+    return bool(is_deep(np.array(reading.current), np.array(reading.usual)))
 
 
 def cleared_by_labels(feeds: Feeds, case: Case, place: float) -> bool:

@@ -119,6 +119,18 @@ def test_a_weak_model_that_wanders_is_quiet_until_it_falls_to_chance(seed):
     assert 0 < hours_after(52, incident.end_time) < 96
 
 
+def test_scores_that_collapse_need_little_more_from_the_labels():
+    traffic = weak_model(1)
+    broken = traffic.during(45, 47)
+    traffic.mix_up(broken, 0.7)
+    assert all(hours_after(45, it.alarm_time) > 48 for it in traffic.run().incidents())
+    traffic.y_score[broken] = 0.2 + traffic.y_score[broken] / 100
+    (incident,) = traffic.run().incidents()
+    assert incident.confirmed and incident.kinds == ("roc_auc", "score")
+    assert 0 < hours_after(45, incident.alarm_time) < 24
+    assert 0 < hours_after(47, incident.end_time) < 12
+
+
 def test_knowing_the_versions_names_a_bad_one_and_never_delays_the_alarm():
     gains_s = []
     for seed in range(3, 6):
@@ -279,9 +291,12 @@ def with_versions(share=1.0, last=math.inf):
 def test_a_worse_version_is_named_and_its_rollback_retires_the_incident(share):
     traffic, new = with_versions(share, last=18)
     traffic.mix_up(new, 0.45)
-    (incident,) = traffic.run().incidents()
+    (incident,) = (alarms := traffic.run()).incidents()
     assert (blamed(incident), incident.ended) == ([(VERSION_FIELD, "1")], "retired")
     assert hours_after(15, incident.alarm_time) < 30 and 0 < hours_after(18, incident.end_time) < 8
+    status = alarms.status(SeriesKey("m", "1", None, VERSION_FIELD))
+    assert {it.ended for it in status.episodes} == {"retired"}
+    assert status.kinds["roc_auc"].state != "drifting"
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 1.0])
