@@ -40,7 +40,7 @@ class Usual(NamedTuple):
     steps: Floats
     """For each k, the variance beyond sampling that tells a stretch of 2**k blocks from the next,
     in log-odds."""
-    strays: Floats
+    wander_table: Floats
     """The same between a stretch and the usual level."""
     cycle: Floats | None = None
     """What each hour of the week adds to the level. None if nothing does."""
@@ -59,19 +59,19 @@ class Usual(NamedTuple):
 
         Past the longest that has been measured, it is assumed not to shrink.
         """
-        return _between_scales(self.strays, measures, lengths)
+        return _between_scales(self.wander_table, measures, lengths)
 
     def with_loan(self, lent: Self, share: float, shift: int) -> Self:
         """With at least this share of the wander of a series that has 2**shift times the blocks."""
         scales = np.arange(max(self.steps.shape[1], lent.steps.shape[1] - shift))
-        steps, strays = (
+        steps, table = (
             np.maximum(
                 ours.take(scales, 1, mode="clip"),
                 share * theirs.take(scales + shift, 1, mode="clip"),
             )
-            for ours, theirs in ((self.steps, lent.steps), (self.strays, lent.strays))
+            for ours, theirs in ((self.steps, lent.steps), (self.wander_table, lent.wander_table))
         )
-        return self._replace(steps=steps, strays=strays, wanders=self.wanders or lent.wanders)
+        return self._replace(steps=steps, wander_table=table, wanders=self.wanders or lent.wanders)
 
     def step(self, measures: Ints, lengths: Ints) -> Floats:
         """The same for the difference between a window and the stretch just before it."""
@@ -197,10 +197,10 @@ class Learner:
         if math.isnan(age_s) and evidence > _SURE - 1:
             # With no times, slight dependence is more likely short runs of like events than wander.
             clustering = np.maximum(clustering, np.minimum(ratio, 1.3))
-        # A window strays by its own step, and by those of all the longer stretches that hold it.
-        strays = steps[:, ::-1].cumsum(axis=1)[:, ::-1] / 2 + _TAIL * steps[:, -1:]
+        # A window is off by its own step, and by those of all the longer stretches that hold it.
+        table = steps[:, ::-1].cumsum(axis=1)[:, ::-1] / 2 + _TAIL * steps[:, -1:]
         wanders = evidence > _SURE
-        usual = Usual(baseline, spread * clustering, steps, strays, None, clustering, wanders)
+        usual = Usual(baseline, spread * clustering, steps, table, None, clustering, wanders)
         self._pairs = self._pairs / np.maximum(self._pairs[_PAIRS] / _MOST_PAIRS, 1.0)
         if self._hours is None or not age_s > DAY_S:
             return usual

@@ -218,29 +218,19 @@ class Watch:
         lent = whole.usual_at(whole.history.last_by(place))
         if self._is_deploy:
             usual = usual._replace(cycle=lent.cycle)
-        if not lent.strays.any():
+        if not lent.wander_table.any():
             return usual
         ratio = whole._pace(place) / self._pace(place)
-        return usual.with_loan(
-            lent,
-            _SEGMENT_LOAN if self._is_segment else 1.0,
-            round(math.log2(ratio)) if ratio > 1 else 0,
-        )
+        shift = round(math.log2(ratio)) if ratio > 1 else 0
+        return usual.with_loan(lent, _SEGMENT_LOAN if self._is_segment else 1.0, shift)
 
     def _derive(self) -> None:
         usual, blocks = self.usual, self.reviewed
         swings = _REFERENCE_SWINGS * (self.given[WEIGHT] > 0) * (not self._is_deploy)
         if self._is_segment:
             swings = np.maximum(swings, [_SEGMENT_SWINGS * it.is_auc for it in self.measures])
-        evidence = Evidence(
-            self.measures,
-            self.history,
-            usual,
-            self._given_for_blocks(),
-            swings,
-            blocks,
-            self._born_s,
-        )
+        known = self.history, usual, self._given_for_blocks()
+        evidence = Evidence(self.measures, *known, swings, blocks, self._born_s)
         bars = Bars(self._chance, blocks, self._terms, usual.wanders, self._is_deploy)
         is_young = not self._terms.age_s > _YOUTH_S
         self._judge = Judge(self.rules, self.standings, evidence, bars, is_young)

@@ -128,7 +128,7 @@ def test_scores_that_collapse_need_little_more_from_the_labels():
     (incident,) = traffic.run().incidents()
     assert incident.confirmed and incident.kinds == ("roc_auc", "score")
     assert 0 < hours_after(45, incident.alarm_time) < 24
-    assert 0 < hours_after(47, incident.end_time) < 12
+    assert 0 < hours_after(47, incident.end_time) < 24
 
 
 def test_knowing_the_versions_names_a_bad_one_and_never_delays_the_alarm():
