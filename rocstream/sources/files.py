@@ -137,7 +137,7 @@ class Disorder:
         for decoded in events:
             if len(decoded.batch) and not self.found and self._shows_in(decoded):
                 self.found = True
-                log.info("%s is not in order of time, so drift may be missed", self._title)
+                log.info("%s is not in order of time, which can hide drift", self._title)
             yield decoded
 
     def _shows_in(self, decoded: Decoded) -> bool:

@@ -52,7 +52,10 @@ class _Pause(NamedTuple):
 
 
 class FollowedFiles(Source):
-    """With `by_time`, or with more than one file, each round is put in order of time."""
+    """With `by_time`, or with more than one file, each round is put in order of time.
+
+    So is the first round of one file, if its first events are out of order.
+    """
 
     def __init__(self, name: str, paths: Sequence[str], fields: Fields, by_time: bool) -> None:
         # Rows that are added later are read under the first header.
@@ -113,9 +116,9 @@ class FollowedFiles(Source):
 
         Several parts are all read before an event is given, so none of that part's has counted.
         """
-        ledger = self._ledger
+        ledger, disordered = self._ledger, False
         while spans:
-            by_time = self._by_time or len(spans) > 1 or not ledger.one_file
+            by_time = self._by_time or disordered or len(spans) > 1 or not ledger.one_file
             try:
                 begun = _Round(ledger.count(spans), spans, by_time)
                 overlap = None if ledger.one_file else Overlap(ledger.marks, spans)
@@ -126,6 +129,10 @@ class FollowedFiles(Source):
                 if strict and not spans and (ledger.one_file or ledger.is_at_rest(error.part)):
                     raise
                 ledger.set_aside(error.part, error)
+                continue
+            if strict and not by_time and self._disorder.found:
+                log.info("reading %s again, to sort it", self.title)
+                disordered, self._disorder = True, Disorder(self.title)
                 continue
             if overlap:
                 begun = begun._replace(marks=overlap.remembered(begun.marks))

@@ -113,6 +113,16 @@ def test_a_file_written_in_any_pieces_counts_each_row_once_across_restarts(form,
         assert (follower.catch_up(), follower.rejected) == ([*range(2000)], 0)
 
 
+def test_a_file_with_the_newest_rows_first_is_sorted_and_then_followed():
+    write("a", HEADER + rows(reversed(range(2000))))
+    with closing(Follower("a")) as follower:
+        while not follower.scores:
+            follower.step()
+        follower.restart()
+        write("a", rows([2001, 2000]), "a")
+        assert follower.catch_up() == [*range(2000), 2001, 2000]
+
+
 @pytest.mark.parametrize("form", ["csv", "json"])
 def test_a_last_row_with_no_line_end_counts_once(form):
     write("a", HEADER * (form == "csv") + rows(range(3), form).rstrip())
