@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -132,6 +133,11 @@ def _read(
     if period and labelled and not histograms:
         raise InputError(
             f"--period needs times, and {title} has none: name their field with --time"
+        )
+    spans = [window.name for window in settings.window if 0 < window.span_s < math.inf]
+    if spans and labelled and not any(series.timed for series in snapshot.series):
+        raise InputError(
+            f"the window {spans[0]} needs times, and {title} has none: name their field with --time"
         )
     by_time |= any(source.sorted_by_time for source in sources)
     if period:

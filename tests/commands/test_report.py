@@ -204,6 +204,12 @@ def test_a_file_out_of_order_gives_the_episodes_of_the_sorted_one(report, monkey
     assert episode["start_time"].startswith("2024-05-01T12:1")
 
 
+def test_a_time_window_is_refused_where_no_event_has_a_time(report):
+    events = stream(300).rename(columns={"timestamp": "created"})
+    assert "the window 1h needs times" in report(events, "--window=100", "--window=1h")
+    assert report(events, "--window=100", "--window=all")["events"] == 300
+
+
 def test_a_row_with_no_time_does_not_empty_the_windows(report):
     events = stream(300)
     events.loc[[0, 100, 299], "timestamp"] = np.nan
