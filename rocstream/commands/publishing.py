@@ -114,14 +114,17 @@ class Publisher:
         snapshot = pipeline.snapshot(segments)
         if snapshot == self.report.snapshot:
             snapshot = self.report.snapshot
+        health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
         if segments:
             with self._rendering:
                 self._render(self.report.snapshot)
                 self._rendering_whole = True
-            self._render(snapshot)
-        health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
+            parts = self._renderer.parts(snapshot)
+        # A scrape must get the results and the health of one moment.
         with self._rendering:
             self._gauges, self._rendering_whole = (snapshot, health), False
+            if segments:
+                self._rendered = snapshot, parts
         self.report = replace(self.report, snapshot=snapshot, join=pipeline.join_stats())
         self.not_ready = not_ready
         now, cost_s = time.monotonic(), time.thread_time() - start_s
