@@ -91,7 +91,7 @@ groups:
             {{- range $i, $kind := printf "max by (kind) (rocstream_incident_kind%s)" $of | query | sortByLabel "kind" }}
             {{- if $i }},{{ else }} of{{ end }} {{ $kind.Labels.kind }}{{ end }}
             {{- range $i, $cause := printf "max by (field, segment) (rocstream_incident_cause%s)" $of | query | sortByLabel "segment" }}
-            {{- if $i }} and{{ else }} in{{ end }} {{ or $cause.Labels.field "segment" }} {{ $cause.Labels.segment }}{{ end }}
+            {{- if $i }} and{{ else }} in{{ end }} {{ or $cause.Labels.field "segment" | reReplaceAll "^model_version$" "version" }} {{ $cause.Labels.segment }}{{ end }}
             {{- range printf "min(rocstream_incident_began_timestamp_seconds%s)" $of | query }}, from about {{ (toTime .Value).Format "2006-01-02 15:04" }} UTC{{ end }}.
             {{- range printf "max(rocstream_incident_confirmed%s) == 0" $of | query }} Labels have not confirmed it yet.{{ end }}
 

@@ -47,7 +47,8 @@ def _is_weighted(series: SeriesResult) -> bool:
 
 def _about_join(stats: JoinStats) -> Iterator[str]:
     others = {
-        "{} without a label": (stats.pending_predictions + stats.expired, "prediction"),
+        "{} with no label yet": (stats.pending_predictions, "prediction"),
+        "{} with no label in time": (stats.expired, "prediction"),
         "{} without a prediction": (stats.pending_labels + stats.unmatched_labels, "label"),
         "{}": (stats.repeated_predictions + stats.repeated_labels, "repeat"),
         "{}, of which the latest stands": (stats.conflicting_labels, "corrected label"),

@@ -166,8 +166,9 @@ def incident_row(incident: Incident) -> TextRow:
     ended = ONGOING
     if incident.ended:
         ended = f"{incident.ended} at {moment_text(incident.end_time, incident.end_event)}"
-    # The size of a fault in the feed of labels is no change in a measure. Its sentence gives it.
-    size = change_text(incident.size, 3) if incident.kinds[0] in KINDS else UNDEFINED
+    # Moved scores and a broken feed have sizes that their kind does not name. The sentence does.
+    named = incident.kinds[0] in KINDS and incident.kinds[0] != "score"
+    size = change_text(incident.size, 3) if named else UNDEFINED
     return {
         "began": moment_text(incident.began_time, incident.began_event),
         "alarm": moment_text(incident.alarm_time, incident.alarm_event),

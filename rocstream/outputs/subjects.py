@@ -65,11 +65,12 @@ class ModelResults:
     def ranked_segments(self, window: str) -> list[RankedSegment]:
         """By their part in the change, after those that an incident or an episode points at.
 
-        Where no change is known, the lowest ROC AUC comes first.
+        While an incident is open, the causes of past ones would pass for its own, and so take
+        their ordinary places. Where no change is known, the lowest ROC AUC comes first.
         """
         causes = {
             (cause.field, cause.segment): incident.ended is None
-            for incident in self.incidents
+            for incident in self.open_incidents or self.incidents
             for cause in incident.causes
         }
         events = self.whole.windows[window].events or math.nan

@@ -122,6 +122,7 @@ EXPLAINED = [
     *series("incident_cause", -0.3, **FIRST, field="country", segment="de"),
     *series("incident_cause", -0.3, **FIRST, field="country", segment="de", instance="b"),
     *series("incident_cause", -0.1, **FIRST, segment="web"),
+    *series("incident_cause", -0.1, **FIRST, field="model_version", segment="v7"),
     *series("incident_began_timestamp_seconds", 1772444400, **FIRST),
     *series("incident_confirmed", 0, **FIRST),
 ]
@@ -178,7 +179,7 @@ FIRING = {
         "Incident",
         incident() + EXPLAINED,
         5,
-        "fraud has an incident of roc_auc, score in country de and segment web, "
+        "fraud has an incident of roc_auc, score in country de and version v7 and segment web, "
         "from about 2026-03-02 09:40 UTC. Labels have not confirmed it yet.",
         FIRST,
     ),

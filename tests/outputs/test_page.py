@@ -14,6 +14,7 @@ from sklearn import metrics
 
 from rocstream import Monitor
 from rocstream.drift.results import Cause
+from rocstream.join import JoinStats
 from rocstream.outputs.page import LivePage, live
 from rocstream.outputs.report import Report
 from rocstream.snapshot import RecentRejection, Snapshot
@@ -391,9 +392,41 @@ def test_the_positive_label_is_doubted_only_if_the_model_has_never_ranked(swappe
         ({"causes": (Cause("model_version", "v7", 0.9, 0.6),)}, "repair version v7", True),
         ({"kinds": ("labels_stopped",), "causes": ()}, "the job that writes labels", False),
         ({"kinds": ("labels_unmatched",), "causes": ()}, "--label-wait", False),
+        ({"kinds": ("prevalence",)}, "still sends every class", True),
+        ({"kinds": ("score",), "confirmed": False}, "Look for a release", False),
     ],
 )
 def test_an_incident_says_what_to_do(fields, step, has_size):
     notice = cards(two_models(incident(**fields)))["lead"]["notices"][0]
     assert step in notice["step"]
     assert ("size" in dict(notice["facts"])) == has_size
+    assert any("usually" in text for text, _ in notice["links"]) == has_size
+
+
+def test_past_causes_and_stopped_versions_do_not_pass_for_a_new_incident():
+    monitor, names = Monitor(["all"]), ["model_version=v1", "model_version=v2"]
+    monitor.update_many(*sample(6000), segment=np.repeat(names, 3000), time=START + np.arange(6000))
+    snapshot = with_fields(monitor.snapshot())
+
+    def segments(*incidents):
+        table = rows(cards(replace(snapshot, incidents=incidents))["segments"])
+        return {name: row["state"] for name, row in table.items()}
+
+    plain, everywhere = list(segments()), incident("default", causes=())
+    cause = Cause("model_version", plain[-1].split()[-1], 0.9, 0.6)
+    past = incident("default", causes=(cause,), ended="retired", end_time=START, end_event=1)
+    assert list(segments(past)) == plain[::-1]
+    assert list(segments(past, everywhere)) == plain
+    states = segments(everywhere)
+    assert states["version v2"] == "incident" != states["version v1"]
+
+
+def test_predictions_that_still_wait_are_told_from_those_that_expired():
+    zeros = JoinStats(*[0] * len(JoinStats.__match_args__))
+    counts = {"predictions": 9, "matched": 4, "pending_predictions": 3, "expired": 2}
+    join = replace(zeros, wait_needed_s=None, **counts)
+    report = Report("", two_models(), join=join)
+    assert json.loads(LivePage().get("/view.json", {}, report).body)["notes"] == [
+        "Joined 4 of 9 predictions to a label; 3 predictions with no label yet; "
+        "2 predictions with no label in time."
+    ]

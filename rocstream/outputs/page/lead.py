@@ -73,10 +73,11 @@ def _notice(tone: str, heading: str, text: str) -> Spec:
 
 def _incident(incident: Incident, live: bool) -> Spec:
     model, facts = SeriesKey(incident.model), rows.incident_row(incident)
+    # The figures of a cause are in the measure that the size names.
     links = [(printable(incident.model), link_to(model))] + [
         (
-            f"{segment_name(cause.field, cause.segment)}: {cause.current:.3g}, "
-            f"usually {cause.usual:.3g}",
+            segment_name(cause.field, cause.segment)
+            + f": {cause.current:.3g}, usually {cause.usual:.3g}" * bool(facts["size"]),
             link_to(model._replace(field=cause.field, segment=cause.segment)),
         )
         for cause in incident.causes
@@ -95,6 +96,8 @@ def _next_step(incident: Incident) -> str:
         return "Check that labels spell ids as predictions do, and come within --label-wait."
     if "labels_stopped" in incident.kinds:
         return "Check the job that writes labels. The incident ends when they come again."
+    if incident.kinds[0] == "prevalence":
+        return "Check that the job that writes labels still sends every class, spelled as before."
     for cause in incident.causes:
         if cause.field == VERSION_FIELD:
             version = segment_name(cause.field, cause.segment)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from rocstream.drift.results import Incident
 from rocstream.outputs.plots.style import Spec
 from rocstream.outputs.subjects import ModelResults, Subject, WindowScores
 from rocstream.outputs.wording import kinds_text, moment_text, number_text, range_text
@@ -28,7 +29,7 @@ def standing(model: ModelResults, subject: Subject) -> Spec:
         incident
         for incident in model.incidents
         if subject is model.whole
-        or not (incident.causes or incident.ended)
+        or not (incident.causes or incident.ended or _stopped_before(subject, incident))
         or name in [(cause.field, cause.segment) for cause in incident.causes]
     ]
     for incident in incidents:
@@ -46,6 +47,11 @@ def standing(model: ModelResults, subject: Subject) -> Spec:
     if not fine:
         return _tile("State", "Not tested", "drift detection is off")
     return _tile("State", "Usual", f"in {kinds_text(fine)}")
+
+
+def _stopped_before(subject: Subject, incident: Incident) -> bool:
+    began = incident.began_time
+    return began is not None and subject.series[0].last_event_time < began
 
 
 def _tile(label: str, value: str, detail: str, tone: str = "") -> Spec:
