@@ -115,6 +115,9 @@ class Publisher:
         if snapshot == self.report.snapshot:
             snapshot = self.report.snapshot
         health = exposition((BUILD_INFO, *pipeline.health(), *self._checkpoints.health()))
+        if _open_slots(snapshot) != _open_slots(self.report.snapshot):
+            # After a crash the alert would otherwise end and come again, and so page twice.
+            self._checkpoints.hasten()
         if segments:
             with self._rendering:
                 self._render(self.report.snapshot)
@@ -140,3 +143,7 @@ class Publisher:
         self._whole_at, self._whole_cost_s = now, cost_s
         with self._served:
             self._served.notify_all()
+
+
+def _open_slots(snapshot: Snapshot) -> set[tuple[str, int]]:
+    return {(it.model, it.slot) for it in snapshot.incidents if it.ended is None}

@@ -14,6 +14,8 @@ from rocstream.pipeline.store import StateError, Store, Tree, damaged, explained
 _INTERVAL_S = 5.0
 # Saving takes at most this share of the time, however large the state.
 _SHARE = 0.01
+# For news that should not be undone by a crash, it may take this share.
+_HASTENED_SHARE = 0.1
 
 
 class SavedSettings(Protocol):
@@ -36,7 +38,7 @@ class Checkpoints:
     def __init__(self, store: Store, pipeline: Pipeline, settings: SavedSettings) -> None:
         self._store, self._pipeline, self._settings = store, pipeline, settings
         self._positions: dict[str, bytes] = {}
-        self._due_at = 0.0
+        self._due_at = self._rested_at = 0.0
         self._saved_at_s = self._duration_s = math.nan
         self._failures, self._failing = 0, False
 
@@ -79,6 +81,11 @@ class Checkpoints:
         pipeline.restore(state, without=self._settings.take_up(saved))
         pipeline.last_read_s = saved["last_read_s"]
         log.info("resumed from %s after %d events", self._store.path, pipeline.events)
+
+    def hasten(self) -> None:
+        """Have the next save come as soon as its cost allows."""
+        if not self._failing:
+            self._due_at = min(self._due_at, self._rested_at)
 
     def save_if_due(self, now: bool = False) -> None:
         """If saving fails, the service goes on and tries again, unless it joins labels.
@@ -123,6 +130,7 @@ class Checkpoints:
         self._failing, self._saved_at_s = False, time.time()
         self._duration_s = time.monotonic() - start
         self._due_at = time.monotonic() + max(_INTERVAL_S, self._duration_s / _SHARE)
+        self._rested_at = time.monotonic() + self._duration_s / _HASTENED_SHARE
 
     def health(self) -> Iterator[Sample]:
         yield Sample("checkpoint_timestamp_seconds", self._saved_at_s)
