@@ -145,8 +145,10 @@ class Judge:
         measures = np.full(len(marks), measure)
         window = history.at(end)[:, measure, None] - history.pick(measures, marks)
         baseline = standing.baselines(history, evidence.given, measures, marks)
-        z = Gap.between(window, baseline, evidence.usual.spread[measures]).z_sampling
-        return int(marks[np.round(z * sign, 6).argmax()])
+        # By least squares. A z would favour diluted windows, whose variance is taken as smaller.
+        gap = Gap.between(window, baseline, evidence.usual.spread[measures])
+        fit = gap.rise * sign / np.sqrt(1 / gap.window_size + 1 / gap.baseline_size)
+        return int(marks[np.round(fit, 6).argmax()])
 
     def _is_mild(self, rule: Rule, alarm: Alarm) -> bool:
         """Were a young series to leave out every dip, it would never learn how far it wanders."""
