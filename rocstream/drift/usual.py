@@ -21,11 +21,13 @@ _GROUPINGS = [
     ((np.arange(_HOURS) // 24)[:, None] == np.arange(7), WEEK_S),
     (np.eye(_HOURS, dtype=bool), WEEK_S),
 ]
-_SEEN, _EXPECTED, _INFORMATION, _PAIRS = range(4)
+_SEEN, _EXPECTED, _INFORMATION, _PAIRS, _SIGNED = range(5)
 # A difference counts for at most this many times the usual variance, so a step is not learned.
 _CLIP = 12.0
 _FEWEST_PAIRS, _MOST_PAIRS = 3, 400
 _SURE = 4.0
+# The square of the standard errors from which the mean of some differences is a trend.
+_TREND = 6.0
 # The wander that no window averages out, as a multiple of the longest step that was measured.
 _TAIL = 0.7
 
@@ -128,7 +130,7 @@ class Learner:
         # The marks from which it takes in wander and the cycle. Infinite during an incident.
         self._wander_from: float = 0
         self._cycle_from: float = 0
-        self._pairs = np.zeros((4, measures, 1))
+        self._pairs = np.zeros((5, measures, 1))
         self._hours: Floats | None = None
 
     def learn(self, history: RunningSums, upto: int, usual: Usual) -> None:
@@ -167,7 +169,8 @@ class Learner:
         # Weighing each difference by its information keeps a nearly empty stretch from ruling.
         information = sizes[0] * sizes[1] / np.maximum(sizes[0] + sizes[1], TINY)
         coin = noise.coin(noise.mean(early + late))
-        seen = information * (noise.level(late) - noise.level(early)) ** 2 / coin
+        rise = noise.level(late) - noise.level(early)
+        seen = information * rise**2 / coin
         information *= coin
         spread = (usual.spread / usual.clustering)[:, None]
         counted = information > 0.2 * spread
@@ -177,8 +180,9 @@ class Learner:
             seen = np.minimum(seen, _CLIP * (expected + 2 * information * steps))
         seen, information = seen * counted, information * counted
         if (lacking := scale.max() + 1 - self._pairs.shape[-1]) > 0:
-            self._pairs = np.concatenate([self._pairs, np.zeros((4, len(seen), lacking))], axis=-1)
-        self._pairs = _add_in_order(self._pairs, scale, [seen, expected, information, counted])
+            self._pairs = np.concatenate([self._pairs, np.zeros((5, len(seen), lacking))], axis=-1)
+        values = [seen, expected, information, counted, np.sqrt(seen) * np.sign(rise)]
+        self._pairs = _add_in_order(self._pairs, scale, values)
 
     def _learn_hours(self, history: RunningSums, first: int, upto: int) -> None:
         marks = np.arange(first, upto + 1)
@@ -212,7 +216,11 @@ class Learner:
     def _steps(self) -> tuple[Floats, float]:
         """`Usual.steps`, and the standard errors by which any of them is above zero."""
         scales = max(int((self._pairs[_PAIRS].max(axis=0) >= _FEWEST_PAIRS).sum()), 1)
-        seen, expected, information, pairs = self._pairs[..., :scales]
+        seen, expected, information, pairs, signed = self._pairs[..., :scales]
+        # Steps that keep going one way are a trend, and only what is left of them is wander.
+        trend = signed**2 / np.maximum(pairs, 1)
+        rest = (seen - trend) / np.maximum(pairs - 1, 1)
+        seen = np.where((trend > _TREND * rest) & (pairs >= _FEWEST_PAIRS), rest * pairs, seen)
         error = np.sqrt(3 / np.maximum(pairs, 1))
         ratio = seen / np.maximum(expected, TINY)
         # Unless some measure is clearly past what sampling explains, events are independent.

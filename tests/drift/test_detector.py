@@ -113,6 +113,14 @@ def test_slow_decay_is_caught_and_not_absorbed():
     assert auc.reference > 0.838
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_steady_decay_is_not_learned_as_wander(seed):
+    detector = DriftDetector(min_auc_drop=0.2)  # no alarm keeps it from learning
+    detector.update_many(*stream(seed, 600_000, 0.5, later_auc=0.78, over=600_000))
+    low, high = detector.status().kinds["roc_auc"].usual
+    assert high - low < 0.036  # sampling alone gives 0.03
+
+
 def test_the_reference_holds_nothing_from_the_window():
     detector = DriftDetector()
     y_true = np.tile([0, 1], 2000)

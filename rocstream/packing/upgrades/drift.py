@@ -83,7 +83,7 @@ def _track_2(track: dict[str, Any], measures: int) -> dict[str, Any]:
     reviewed = max(blocks * 2 // 3, 2) if last["reviewed"] else 0
     watch = {
         "history": [np.arange(held), running, facts],
-        "learner": [0, 0, 0, np.zeros((4, measures, 1)), None],
+        "learner": [0, 0, 0, np.zeros((5, measures, 1)), None],
         "standings": standings,
         "usual": [baseline, spread, np.zeros((measures, 1)), np.zeros((measures, 1))],
         "terms": [0.01],
