@@ -88,7 +88,10 @@ def _where(
         # A version that merely has its share of a broken segment is not to blame.
         new = [key for key in new if sign * parts[key].fall > sign * parts[found[0]].fall / 2]
     if new and not any(key.field == VERSION_FIELD for key in found):
-        return [min(new, key=lambda key: sign * parts[key].z_sampling), *found]
+        version = min(new, key=lambda key: sign * parts[key].z_sampling)
+        # Segments are named beside it only if they hold most of its fall.
+        harm = [sign * parts[key].fall * parts[key].events for key in (version, *found)]
+        return [version, *found] if sum(harm[1:]) > 2 / 3 * harm[0] else [version]
     if found or any(key.segment is None for key in alarmed):
         return found
     # Only segments have alarmed, and none stands apart yet. The rest may be as bad, or unknown.
