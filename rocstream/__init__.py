@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rocstream.windows.sliding import SlidingWindow
     from rocstream.windows.time_window import TimeWindow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "DriftDetector",

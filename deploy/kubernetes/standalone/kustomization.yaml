@@ -15,4 +15,4 @@ configMapGenerator:
 images:
   - name: rocstream
     newName: registry.example.com/rocstream
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -7,4 +7,4 @@ resources:
 images:
   - name: rocstream
     newName: registry.example.com/rocstream
-    newTag: 0.1.0
+    newTag: 0.2.0
