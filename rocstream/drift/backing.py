@@ -8,6 +8,8 @@ import numpy as np
 
 from rocstream.arrays import Bools, Floats, Ints
 from rocstream.drift import measures as m
+from rocstream.drift import noise
+from rocstream.drift.bars import is_deep
 from rocstream.drift.evidence import Evidence
 from rocstream.drift.history import Windows, lead_in
 from rocstream.drift.rules import Rule
@@ -55,8 +57,13 @@ def is_backed(
 
 
 def _looks_harmless(evidence: Evidence, measures: Ints, sums: Floats) -> Bools:
-    """A rescaling makes one kind of error rarer, and log loss follows the positive rate."""
+    """A rescaling makes one kind of error rarer, and log loss follows the positive rate.
+
+    Neither comes with a deep fall in AUC.
+    """
     z = evidence.rough_z(sums)
     rescaled = np.minimum(z[m.MISSED_POSITIVES], z[m.FLAGGED_NEGATIVES]) < -_RESCALED
-    harmless: Bools = rescaled | (measures == m.LOG_LOSS) & (np.abs(z[m.PREVALENCE]) > _RATE_MOVED)
+    rate_moved = (measures == m.LOG_LOSS) & (np.abs(z[m.PREVALENCE]) > _RATE_MOVED)
+    deep = is_deep(noise.level(sums[:, m.AUC]), evidence.level[m.AUC])
+    harmless: Bools = (rescaled | rate_moved) & ~deep
     return harmless

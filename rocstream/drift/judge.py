@@ -126,7 +126,7 @@ class Judge:
         passed &= ends == ends[passed].min()
         best = int((np.round(strength, 6) * passed).argmax())
         measure, sign, end = int(measures[best]), int(np.sign(z[best])), int(ends[best])
-        start = self._change_point(standing, measure, sign, int(starts[best]), end)
+        start = self._change_point(rule, measure, sign, int(starts[best]), end)
         every = np.arange(len(evidence.level))
         marks = np.full(len(every), start)
         baseline = standing.baselines(self._history, evidence.given, every, marks)
@@ -135,13 +135,14 @@ class Judge:
         self._standings[rule.name] = replace(standing, alarm=alarm)
         return Turn(rule, alarm, True, start, end)
 
-    def _change_point(
-        self, standing: RuleState, measure: int, sign: int, start: int, end: int
-    ) -> int:
+    def _change_point(self, rule: Rule, measure: int, sign: int, start: int, end: int) -> int:
         """The mark that best parts the usual from what followed, near the window that alarmed."""
-        history, evidence = self._history, self._evidence
+        history, evidence, standing = self._history, self._evidence, self._standings[rule.name]
         marks = history.lasting(end)[:-1]
         marks = marks[marks >= max(2 * start - end, standing.floor, min(start, 2))]
+        if rule.needs_one_class:
+            since = history.at(end)[..., None] - history.at(marks)
+            marks = marks[self._lacks_a_class(rule, since) | (marks >= start)]
         measures = np.full(len(marks), measure)
         window = history.at(end)[:, measure, None] - history.pick(measures, marks)
         baseline = standing.baselines(history, evidence.given, measures, marks)

@@ -72,6 +72,10 @@ def find_recovery(
         # The first measure must agree, unless it cannot tell, and may also decide alone.
         agrees = near[1] | (noise.size(episode[:, 1]) < MIN_SIZE)
         over = over & (agrees | rule.needs_one_class) | (near & (better | calm))[1]
+    if rule.of_auc and rule.labelled:
+        # A model with no skill has lucky hours too.
+        auc = int(np.flatnonzero(is_auc)[0])
+        over &= calm[auc] | (noise.mean(window[:, auc]) - 0.5 > _BETTER * gap.error[auc])
     harm = np.where(direction, rise * direction, np.abs(rise))
     still_off = (np.abs(away) > _STILL_OFF) & (harm > smallest) & np.isin(rows, rule.measures)
     over &= ~still_off.any(axis=0)

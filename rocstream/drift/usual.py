@@ -12,6 +12,8 @@ from rocstream.drift.measures import PARTS, SQUARES, TOTAL, WEIGHT
 from rocstream.drift.noise import TINY
 
 HOUR_S, DAY_S, WEEK_S = 3600.0, 86_400.0, 604_800.0
+YOUTH_S = 3 * WEEK_S
+"""Up to this age, a series has not yet seen enough to know its cycles and its wander."""
 _HOURS = 168
 # Hour 0 of the week is the epoch's, a Thursday. These hours are a weekend somewhere on earth.
 _WEEKEND = (36, 108)
@@ -196,7 +198,7 @@ class Learner:
     def review(self, baseline: Floats, spread: Floats, age_s: float) -> Usual:
         """What is usual, by all that has been learned. Older evidence then fades."""
         ratio = self._pairs[_SEEN, :, 0] / np.maximum(self._pairs[_EXPECTED, :, 0], TINY)
-        steps, evidence = self._steps()
+        steps, evidence = self._steps(is_young=age_s < YOUTH_S)
         clustering = np.clip(ratio / 2, 1.0, 4.0)
         if math.isnan(age_s) and evidence > _SURE - 1:
             # With no times, slight dependence is more likely short runs of like events than wander.
@@ -208,19 +210,21 @@ class Learner:
         self._pairs = self._pairs / np.maximum(self._pairs[_PAIRS] / _MOST_PAIRS, 1.0)
         if self._hours is None or not age_s > DAY_S:
             return usual
-        if (cycle := self._cycle(usual, age_s)) is not None and age_s < 3 * WEEK_S:
+        if (cycle := self._cycle(usual, age_s)) is not None and age_s < YOUTH_S:
             # Much of what has passed for wander so far was the cycle, which is now known better.
             self._pairs = self._pairs / np.clip(self._pairs[_PAIRS] / 6, 1.0, 3.0)
         return usual._replace(cycle=cycle)
 
-    def _steps(self) -> tuple[Floats, float]:
+    def _steps(self, is_young: bool) -> tuple[Floats, float]:
         """`Usual.steps`, and the standard errors by which any of them is above zero."""
         scales = max(int((self._pairs[_PAIRS].max(axis=0) >= _FEWEST_PAIRS).sum()), 1)
         seen, expected, information, pairs, signed = self._pairs[..., :scales]
-        # Steps that keep going one way are a trend, and only what is left of them is wander.
+        # Steps that keep going one way are a trend, and only what is left of them is wander. In a
+        # young series they may as well be part of one slow swing.
         trend = signed**2 / np.maximum(pairs, 1)
         rest = (seen - trend) / np.maximum(pairs - 1, 1)
-        seen = np.where((trend > _TREND * rest) & (pairs >= _FEWEST_PAIRS), rest * pairs, seen)
+        is_trend = (trend > _TREND * rest) & (pairs >= _FEWEST_PAIRS) & (not is_young)
+        seen = np.where(is_trend, rest * pairs, seen)
         error = np.sqrt(3 / np.maximum(pairs, 1))
         ratio = seen / np.maximum(expected, TINY)
         # Unless some measure is clearly past what sampling explains, events are independent.

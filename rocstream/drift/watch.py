@@ -17,7 +17,7 @@ from rocstream.drift.pooling import pooling_gain
 from rocstream.drift.rules import RANKING, MeasureTerms, Rule
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.standings import Alarm, RuleState, Turn
-from rocstream.drift.usual import DAY_S, WEEK_S, Learner, Usual
+from rocstream.drift.usual import DAY_S, WEEK_S, YOUTH_S, Learner, Usual
 
 # Testing starts after this many blocks, or after the smaller number if blocks are large or the
 # reference was given.
@@ -26,8 +26,6 @@ LARGE_BLOCK_EVENTS = 2000
 _MAX_REVIEW_BLOCKS = 2048
 # Blocks are learned this long after they are tested, so that an alarm can still keep them out.
 _LAG_BLOCKS = 24
-# Up to this age, mild episodes are learned.
-_YOUTH_S = 3 * WEEK_S
 # A segment wanders with its model, yet may have too few events to learn that. It is taken to have
 # at least this share of the model's wander. A version has all of it.
 _SEGMENT_LOAN = 0.5
@@ -232,7 +230,7 @@ class Watch:
         known = self.history, usual, self._given_for_blocks()
         evidence = Evidence(self.measures, *known, swings, blocks, self._born_s)
         bars = Bars(self._chance, blocks, self._terms, usual.wanders, self._is_deploy)
-        is_young = not self._terms.age_s > _YOUTH_S
+        is_young = not self._terms.age_s > YOUTH_S
         self._judge = Judge(self.rules, self.standings, evidence, bars, is_young)
 
     def state(self) -> dict[str, Any]:

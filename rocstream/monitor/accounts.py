@@ -46,6 +46,8 @@ def account(rule: str, alarmed: list[SeriesKey], stretch: Stretch) -> Account | 
     parts = stretch.read_all(stretch.parts(first), measure, labelled)
     deploys = stretch.deploys(first, measure, labelled)
     keys = _where(alarmed, parts, 1.0 if trigger.fall > 0 else -1.0, deploys, stretch)
+    if rule == "vanished" and _is_nearly_gone(overall):
+        keys = [key for key in keys if key in deploys]
     if not labelled and not any(key.field == VERSION_FIELD for key in keys):
         keys = keys or deploys[:1]
     found = [parts.get(key, overall) for key in keys]
@@ -71,6 +73,11 @@ def account(rule: str, alarmed: list[SeriesKey], stretch: Stretch) -> Account | 
         words = "Ranking got worse", f"as {why}", "ROC AUC"
     share = min(reading.events / max(overall.events, 1.0), 1.0)
     return Account(keys, named, reading, share, *words, moved, keys[0] in deploys)
+
+
+def _is_nearly_gone(rate: StretchReading) -> bool:
+    """Whether a class has lost three quarters of its share, which no few segments explain."""
+    return rate.current < rate.usual / 4 or 1 - rate.current < (1 - rate.usual) / 4
 
 
 def _where(

@@ -11,7 +11,6 @@ from rocstream.drift import measures as m
 from rocstream.drift.feed import DriftFeed
 from rocstream.drift.readings import StretchReading
 from rocstream.drift.tracks import Track
-from rocstream.drift.usual import DAY_S
 from rocstream.snapshot import SeriesKey
 
 Readings = Mapping[SeriesKey, StretchReading]
@@ -52,10 +51,10 @@ class Stretch(NamedTuple):
         keys = (key for key in self.parts(like) if key.field == VERSION_FIELD)
         return [key for key in keys if self.feeds[key].activity.first <= self.place]
 
-    def new_versions(self, like: SeriesKey, slack: float = 0.0) -> list[SeriesKey]:
+    def new_versions(self, like: SeriesKey) -> list[SeriesKey]:
         """Those that took over at about the stretch's start, or within it."""
         found = {key: self.feeds[key].activity.first for key in self.versions(like)}
-        slack = max(min(self.alarmed, self.place) - self.since, slack)
+        slack = min(self.alarmed, self.place) - self.since
         earliest = min(found.values(), default=0.0)
         return [
             key
@@ -66,21 +65,20 @@ class Stretch(NamedTuple):
     def deploys(self, like: SeriesKey, measure: int, labelled: bool) -> list[SeriesKey]:
         """The new versions that a change may have begun with, the newest first.
 
-        A change can hide for hours, as at night. So a version of the day before counts too, if the
-        model did no better between its start and the stretch's.
+        A change can hide for a while, as at night. So the last version to begin before the stretch
+        counts too, if the model has done little better since then.
         """
-        whole, found = whole_of(like), self.new_versions(like)
-        timed = self.feeds[like].scores.time_s is not None
-        for key in self.new_versions(like, DAY_S) if timed and not found else ():
-            early = self._replace(since=self.feeds[key].activity.first, until=self.since)
-            before, after = (it.read(whole, measure, labelled) for it in (early, self))
-            if (
-                before
-                and after
-                and (before.current - after.current) * after.fall < after.fall**2 / 3
-            ):
-                found.append(key)
-        return sorted(found, key=lambda key: -self.feeds[key].activity.first)
+        firsts = {key: self.feeds[key].activity.first for key in self.versions(like)}
+        newest_first = sorted(firsts, key=lambda key: -firsts[key])
+        if found := self.new_versions(like):
+            return [key for key in newest_first if key in found]
+        earlier = [key for key in newest_first[:-1] if firsts[key] < self.since][:1]
+        for key in earlier:
+            early = self._replace(since=firsts[key], until=self.since)
+            before, after = (it.read(whole_of(like), measure, labelled) for it in (early, self))
+            if before and after and (before.current - after.current) / (after.fall or 1.0) < 0.5:
+                return [key]
+        return []
 
 
 def _by_field(key: SeriesKey) -> tuple[str, str]:

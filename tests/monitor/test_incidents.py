@@ -131,6 +131,13 @@ def test_scores_that_collapse_need_little_more_from_the_labels():
     assert 0 < hours_after(47, incident.end_time) < 24
 
 
+def test_a_version_that_served_well_is_not_blamed_for_a_later_fault():
+    traffic, _ = with_versions()
+    traffic.mix_up(traffic.during(15.6), 0.5)
+    (incident,) = traffic.run().incidents()
+    assert incident.causes == () and abs(hours_after(15.6, incident.began_time)) < 1
+
+
 def test_knowing_the_versions_names_a_bad_one_and_never_delays_the_alarm():
     gains_s = []
     for seed in range(3, 6):
@@ -246,11 +253,14 @@ def test_many_segments_are_as_quiet_as_none():
 
 def test_a_class_that_vanishes_is_named():
     traffic = Traffic()
-    traffic.by("country", 4)
+    country = traffic.by("country", 4)
+    traffic.y_true[(country > 0) & (traffic.rng.random(len(country)) < 0.8)] = False
     traffic.y_true[traffic.during(16.5, 18)] = False
     (incident,) = traffic.run().incidents()
     assert incident.summary.startswith("Positive labels vanished, from")
     assert incident.ended == "recovered" and hours_after(16.5, incident.alarm_time) < 2
+    assert abs(hours_after(16.5, incident.began_time)) < 1
+    assert "the positive rate is 0." in incident.summary
 
 
 def test_a_change_of_prevalence_is_an_episode_and_no_incident():
