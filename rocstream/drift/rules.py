@@ -101,7 +101,7 @@ def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
         MeasureTerms(-1, settings.min_auc_drop, False, 0.2, is_auc=True),
         MeasureTerms(0, settings.min_prevalence_change, True, 0.35),
         MeasureTerms(1, settings.min_brier_rise, True, 0.35),
-        MeasureTerms(1, 0.02, True, 0.5, tail=1.3),
+        MeasureTerms(1, 0.02, True, 0.5, tail=1.5),
         MeasureTerms(1, 0.05, True, 0.4, tail=1.5, is_coin=True),
         *[MeasureTerms(1, 0.05, True, 0.4, is_coin=True)] * 3,
     ]
