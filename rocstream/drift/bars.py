@@ -105,19 +105,16 @@ class Bars:
         starts, ends, sums = windows
         auc = np.where(sums[WEIGHT] > 0, noise.level(sums), usual)
         kept, lengths = noise.skill_kept(auc, usual), ends - starts
+        deep = is_deep(auc, usual)
         if not self._timed:
-            return np.where(
-                is_deep(auc, usual) & (lengths >= _UNTIMED_BLOCKS), self._deep, math.inf
-            )
+            return np.where(deep & (lengths >= _UNTIMED_BLOCKS), self._deep, math.inf)
         overall = by_main & (rule.labelled and self._terms.share > _LARGEST_SHARE)
-        deep = (is_deep(auc, usual) | overall & (kept < _DEEP_OVERALL)) & (
-            lengths >= rule.deep_blocks
-        )
+        eased = (deep | overall & (kept < _DEEP_OVERALL)) & (lengths >= rule.deep_blocks)
         lasting = lengths >= self.blocks_in(_LASTING_DAYS)
         collapse = lasting & (noise.log_odds(usual) - noise.log_odds(auc) > _COLLAPSE)
         collapse &= lengths <= self.blocks_in(_COLLAPSE_DAYS)
-        bar = np.where(deep, self._deep - _COLLAPSE_RELIEF * collapse, math.inf)
-        from_deploy = self._is_deploy & lasting & (3 * starts <= ends) & is_deep(auc, usual)
+        bar = np.where(eased, self._deep - _COLLAPSE_RELIEF * collapse, math.inf)
+        from_deploy = self._is_deploy & lasting & (3 * starts <= ends) & deep
         return np.where(from_deploy, np.minimum(bar, _FROM_DEPLOY_BAR), bar)
 
 

@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ _SLOW_EVENTS, _SLOW_PER_CLASS = 16, 2
 # Such a block stops waiting for a class of which it would usually have this many.
 _SLOW_MISSING = 16
 # Measuring this many events at a time keeps them in the processor's cache.
-_CHUNK_EVENTS = 1 << 14
+_CHUNK_EVENTS = 1 << 15
 _MAX_PARTS = 64
 
 
@@ -39,10 +40,14 @@ class RawBlocks(NamedTuple):
     edges: Ints
 
 
+Content = list[RawBlocks | Bins]
+"""The events of some blocks, in order. A histogram is one block."""
+
+
 class Blocks(NamedTuple):
     """Complete blocks, and for each the facts that `history` lists."""
 
-    content: list[RawBlocks | Bins]
+    content: Content
     facts: Floats
 
 
@@ -155,10 +160,8 @@ class Cutter:
         ends, panes = self._find_ends(run)
         blocks = None
         if ends:
-            edges = np.array([-held, *ends])
-            sizes = edges[1:] - edges[:-1]
-            facts = self._facts(run, edges[1:], panes, sizes)
-            blocks = Blocks(list(self._gather(events, edges)), facts)
+            edges = [-held, *ends]
+            blocks = Blocks([*self._gather(events, edges)], self._facts(run, edges, panes))
         self.seen += events.size
         if (start := ends[-1] if ends else 0) < events.size:
             self._raw.append(rest_of(events, start))
@@ -166,25 +169,34 @@ class Cutter:
             self._compact()
         return blocks
 
-    def _facts(self, run: Run, ends: Ints, panes: list[int], sizes: Ints) -> Floats:
-        lags_s = np.zeros(len(ends), dtype=np.int64)
-        if run.lags_s is not None:
-            lags_s = np.add.reduceat(run.lags_s[: ends[-1]], np.append(0, ends[:-1]))
-        lags_s[0] += self.held_lag_s
-        mean_lag_s, seen, self.held_lag_s = lags_s / sizes, self.seen + ends, 0
+    def _facts(self, run: Run, edges: list[int], panes: list[int]) -> Floats:
+        ends, facts = np.array(edges[1:]), np.empty((4, len(edges) - 1))
+        places, seen, times_s = facts[0], facts[1], facts[2:]
+        seen[:] = self.seen + ends
         if run.pane_starts_s is None:
-            when_s = np.where(lags_s, -mean_lag_s, np.nan)
-            places = seen if run.serials is None else run.serials[ends - 1]
-            return np.array([places, seen, when_s, when_s])
-        ends_s = run.pane_starts_s[panes]
-        next_s = run.pane_starts_s.take(np.add(panes, 1), mode="clip")
-        starts_s, self.held_since_s = np.append(self.held_since_s, next_s[:-1]), float(next_s[-1])
-        return np.array([ends_s, seen, ends_s - mean_lag_s, starts_s - mean_lag_s])
+            places[:], times_s[:] = seen if run.serials is None else run.serials[ends - 1], np.nan
+        else:
+            places[:] = times_s[0] = run.pane_starts_s[panes]
+            next_s = run.pane_starts_s.take(np.add(panes, 1), mode="clip")
+            times_s[1, 0], times_s[1, 1:] = self.held_since_s, next_s[:-1]
+            self.held_since_s = float(next_s[-1])
+        if run.lags_s is not None or self.held_lag_s:
+            lags_s = np.zeros(len(ends), dtype=np.int64)
+            if run.lags_s is not None:
+                lags_s = np.add.reduceat(run.lags_s[: edges[-1]], [0, *edges[1:-1]])
+            lags_s[0], self.held_lag_s = lags_s[0] + self.held_lag_s, 0
+            if run.pane_starts_s is None:
+                times_s[:, lags_s != 0] = 0.0  # With no panes, lags count back from the epoch.
+            times_s -= lags_s / np.diff(edges)
+        return facts
 
-    def _gather(self, events: Events, edges: Ints) -> Iterator[RawBlocks | Bins]:
+    def _gather(self, events: Events, edges: list[int]) -> Iterator[RawBlocks | Bins]:
         """The blocks' events, with those held: small blocks in chunks, and large ones binned."""
-        ends = edges[1:].tolist()
-        large = [*(edges[1:] - edges[:-1] > _EXACT_EVENTS).nonzero()[0].tolist(), len(ends)]
+        ends = edges[1:]
+        large = [
+            it for it, (start, end) in enumerate(pairwise(edges)) if end - start > _EXACT_EVENTS
+        ]
+        large.append(len(ends))
         first, start = 0, 0
         while first < len(ends):
             next_large = large[bisect_left(large, first)]
@@ -197,7 +209,8 @@ class Cutter:
                 yield self._take_binned()
             else:
                 gathered, self._raw = Events.concatenate(self._raw), []
-                yield RawBlocks(gathered, edges[first : stop + 1] - edges[first])
+                chunk = np.array([edge - edges[first] for edge in edges[first : stop + 1]])
+                yield RawBlocks(gathered, chunk)
             first, start = stop, ends[stop - 1]
 
     def _find_ends(self, run: Run) -> tuple[list[int], list[int]]:
@@ -218,9 +231,9 @@ class Cutter:
             return max(row_after(True, before + each), row_after(False, start - before + each))
 
         while True:
-            if need:
+            if need and end <= size:
                 found = positives + count_positives(1, counted, end) - before
-                if end > size or not need <= found <= end - start - need:
+                if not need <= found <= end - start - need:
                     end = max(end, int(min(holding(need), start + self._longest())))
             if pane_ends:
                 first, pane = pane, bisect_left(pane_ends, min(end, size), pane)

@@ -70,8 +70,9 @@ class DriftDetector:
         self._reference = None if reference is None else reference.bins()
         self._feed = DriftFeed(self.settings, _BUDGET, self._reference)
         self._newest_s = -math.inf
-        # Label, score and weight of each single event that cannot complete a block yet.
-        self._waiting: list[float] = []
+        # The single events that cannot complete a block yet.
+        self._scores: list[float] = []
+        self._signed_weights: list[float] = []
         self._waiting_labelled = True
         self._waiting_positives = 0
         self._needs = self._feed.needs(True)
@@ -79,7 +80,7 @@ class DriftDetector:
     def update(self, y_true: Any, y_score: float, weight: float = UNIT_WEIGHT) -> list[Change]:
         """Add one event, with None for no label. A bad one raises ValueError, to no effect."""
         labelled = y_true is not None
-        if type(y_score) is not float or not math.isfinite(y_score):
+        if type(y_score) is not float or y_score - y_score != 0.0:
             y_score = inputs.check_score(y_score)
         if weight is not UNIT_WEIGHT and (weight := inputs.check_weight(weight)) not in (0.0, 1.0):
             self.settings.require_histogram("weights")
@@ -92,9 +93,10 @@ class DriftDetector:
         if labelled is not self._waiting_labelled:
             self._flush()
             self._waiting_labelled, self._needs = labelled, self._feed.needs(labelled)
-        self._waiting += (label, y_score, weight)
+        self._scores.append(y_score)
+        self._signed_weights.append(weight if label else -weight)
         self._waiting_positives = positives = self._waiting_positives + label
-        events, needs = len(self._waiting) // 3, self._needs
+        events, needs = len(self._scores), self._needs
         if events >= needs[3] or (
             events >= needs[0] and positives >= needs[1] and events - positives >= needs[2]
         ):
@@ -139,11 +141,10 @@ class DriftDetector:
         self._needs = self._feed.needs(self._waiting_labelled)
 
     def _flush(self) -> list[Change]:
-        if not self._waiting:
+        if not self._scores:
             return []
-        label, score, weight = np.array(self._waiting, dtype=np.float64).reshape(-1, 3).T.copy()
-        self._waiting, self._waiting_positives = [], 0
-        events = Events(label > 0, score, None if (weight == 1).all() else weight)
+        events = Events.from_lists(self._scores, self._signed_weights)
+        self._scores, self._signed_weights, self._waiting_positives = [], [], 0
         return self._test(events, self._waiting_labelled)
 
     def _test(self, events: Events, labelled: bool, stamps: Floats | None = None) -> list[Change]:

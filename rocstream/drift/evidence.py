@@ -61,18 +61,26 @@ class Evidence:
         self._swings = np.maximum(swings, columns[7])
         known = usual.baseline[WEIGHT] > 0
         self._unit = np.where(known, usual.spread * noise.coin(self.level), np.inf)[:, None]
+        # A rise times the first of these, or else the second, is the harm that it does.
+        self._ways = np.where(self.direction, self.direction, [[1], [-1]])[..., None]
 
     def rough_z(self, sums: Floats) -> Floats:
         """For every measure and window, a quick z by sampling alone."""
-        rise = sums[TOTAL] - sums[CYCLE] - self.level[:, None] * sums[WEIGHT]
-        z: Floats = rise / np.sqrt(self._unit * np.maximum(sums[SQUARES], noise.TINY))
-        return z
+        return self._in_errors(self._excess(sums), sums)
 
     def rough_harm(self, sums: Floats) -> Floats:
         """The same in the direction that alarms, and 0 if the change is too slight to matter."""
-        direction, rise = self.direction[:, None], noise.level(sums) - self.level[:, None]
-        harm = np.where(direction, rise * direction, np.abs(rise))
-        z: Floats = np.abs(self.rough_z(sums)) * (harm > self.effect[:, None])
+        ways = self._excess(sums) * self._ways
+        harm = np.maximum(ways[0], ways[1])
+        harm[harm <= self.effect[:, None] * sums[WEIGHT]] = 0.0
+        return self._in_errors(harm, sums)
+
+    def _excess(self, sums: Floats) -> Floats:
+        excess: Floats = sums[TOTAL] - sums[CYCLE] - self.level[:, None] * sums[WEIGHT]
+        return excess
+
+    def _in_errors(self, excess: Floats, sums: Floats) -> Floats:
+        z: Floats = excess / np.sqrt(self._unit * np.maximum(sums[SQUARES], noise.TINY))
         return z
 
     def wander(self, measures: Ints, lengths: Ints) -> Floats:

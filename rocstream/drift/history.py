@@ -1,5 +1,6 @@
 """The running sums of a flow of blocks, kept ever more sparsely as they recede."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ RECENT_BLOCKS = 32
 
 _STRIDES = np.array([1] * 5 + [1 << octave for octave in range(28) for _ in range(2)])
 _LENGTHS = np.array([1, 2, 3, 4, 6, *([8, 11] * 28)]) * _STRIDES
+_PAGE_BLOCKS = 64
 
 
 class Windows(NamedTuple):
@@ -49,7 +51,9 @@ class RunningSums:
 
     def extend(self, sums: Floats, facts: Floats) -> None:
         size = facts.shape[1]
-        self.marks = np.concatenate([self.marks, self.blocks + 1 + np.arange(size)])
+        self.marks = np.concatenate(
+            [self.marks, np.arange(self.blocks + 1, self.blocks + 1 + size)]
+        )
         self.blocks += size
         self.sums = np.concatenate([self.sums, sums], axis=-1)
         # Adding one block at a time gives the same bits however blocks are batched.
@@ -72,7 +76,9 @@ class RunningSums:
     def windows(self, first: int) -> Windows:
         """Those to test after each block from this one to the latest."""
         starts, ends = window_marks(first, self.blocks)
-        return Windows(starts, ends, self.at(ends) - self.at(starts))
+        sums = self.at(ends)
+        sums -= self.at(starts)
+        return Windows(starts, ends, sums)
 
     def last_by(self, place: float) -> int:
         """The number of blocks that had ended by this place, among those not yet thinned."""
@@ -111,6 +117,23 @@ def window_marks(first: int, last: int) -> tuple[Ints, Ints]:
     >>> [(int(start), int(end)) for start, end in zip(*window_marks(20, 20))]
     [(19, 20), (18, 20), (17, 20), (16, 20), (14, 20), (12, 20), (9, 20), (4, 20)]
     """
+    page, row = divmod(first, _PAGE_BLOCKS)
+    if row + last - first >= _PAGE_BLOCKS:
+        return _list_windows(first, last)
+    starts, ends, edges = _page_of_windows(page)
+    rows = slice(edges[row], edges[row + last - first + 1])
+    return starts[rows], ends[rows]
+
+
+@lru_cache(256)
+def _page_of_windows(page: int) -> tuple[Ints, Ints, list[int]]:
+    """Listing one block's windows costs about as much as listing those of a page of blocks."""
+    blocks = np.arange(page * _PAGE_BLOCKS, (page + 1) * _PAGE_BLOCKS + 1)
+    starts, ends = _list_windows(blocks[0], blocks[-2])
+    return starts, ends, ends.searchsorted(blocks).tolist()
+
+
+def _list_windows(first: int, last: int) -> tuple[Ints, Ints]:
     ends = np.arange(first, last + 1)
     # Strides grow with length, so the lengths that are due at a block are the first so many.
     due = np.minimum(

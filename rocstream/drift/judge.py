@@ -49,9 +49,9 @@ class Judge:
         windows = self._history.windows(first)
         # Nearly every window fails this cheap test, and is spared the full one.
         rough = self._evidence.rough_harm(windows.sums)
-        highest, turns = rough.max(axis=1).tolist(), []
+        highest, turns = np.maximum.reduce(rough, axis=1).tolist(), []
         for rule, screen in zip(self._rules, self._screens, strict=True):
-            in_doubt = any(highest[measure] > screen for measure in rule.measures + rule.backing)
+            in_doubt = max(map(highest.__getitem__, rule.measures + rule.backing)) > screen
             done = 0
             while done < len(windows.ends):
                 alarm = self._standings[rule.name].alarm

@@ -96,7 +96,7 @@ BY_NAME = {rule.name: rule for rule in LABEL_RULES + SCORE_RULES}
 
 
 def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
-    """In the order of `measures.labelled_sums`."""
+    """In the order of `label_sums`."""
     return [
         MeasureTerms(-1, settings.min_auc_drop, False, 0.2, is_auc=True),
         MeasureTerms(0, settings.min_prevalence_change, True, 0.35),
@@ -108,7 +108,7 @@ def label_measures(settings: DriftSettings) -> list[MeasureTerms]:
 
 
 def score_measures(settings: DriftSettings) -> list[MeasureTerms]:
-    """In the order of `measures.score_sums`."""
+    """In the order of `score_sums`."""
     return [
         *[MeasureTerms(0, settings.min_score_shift, False, 0.3, tail=1.5)] * m.DECILES,
         MeasureTerms(0, 5 * settings.min_prevalence_change, True, 0.45, tail=1.5, swings=1.0),

@@ -11,18 +11,20 @@ import numpy as np
 from rocstream.arrays import Floats
 from rocstream.drift import measures as m
 from rocstream.drift import noise, rules
-from rocstream.drift.blocks import Cutter, RawBlocks
+from rocstream.drift.blocks import Content, Cutter, RawBlocks
+from rocstream.drift.cuts import class_cuts, decile_cuts
 from rocstream.drift.history import EVENTS, PLACE, WHEN
+from rocstream.drift.label_sums import label_sums
 from rocstream.drift.panes import BinnedPane, Run
 from rocstream.drift.readings import Finding, StretchReading, began_at, read, recent, reported
 from rocstream.drift.results import Change, Kind, KindStatus, TrackReading
+from rocstream.drift.score_sums import cell_rates, population_stability, score_sums
 from rocstream.drift.settings import DriftSettings
 from rocstream.drift.standings import Alarm, Turn
 from rocstream.drift.watch import DECIDING_BLOCKS, Watch
 from rocstream.scores.bins import NO_BINS, Bins, Budget, count, merge
 from rocstream.scores.calibration import are_probabilities
 
-Content = list[RawBlocks | Bins]
 ChanceShare = Callable[[float], float]
 """A series' part of the false-alarm chance at a place."""
 
@@ -155,17 +157,17 @@ class ScoreTrack(Track):
         self._threshold = 0.5 if outlook is None or outlook[1] is None else outlook[1]
         self._rates: Floats | None = None
         if reference is not None:
-            self.cuts = m.decile_cuts(reference)
-            sums = m.score_sums(reference, np.append(self.cuts, self._threshold))
+            self.cuts = decile_cuts(reference)
+            sums = score_sums([reference], np.append(self.cuts, self._threshold))
             self.watch.given = sums[..., 0]
 
     def _measure(self, content: Content, places: Floats) -> Floats:
         if self.cuts is None:
-            self.cuts = m.decile_cuts(next(_each_block(content)))
-        cuts, labels = np.append(self.cuts, self._threshold), self._labels
+            self.cuts = decile_cuts(next(_each_block(content)))
+        cuts, labels = np.concatenate([self.cuts, [self._threshold]]), self._labels
         if self._rates is None and labels and labels.cuts is not None:
-            self._rates = m.cell_rates(labels.opening, cuts)
-        sums = np.concatenate([m.score_sums(part, cuts, self._rates) for part in content], axis=-1)
+            self._rates = cell_rates(labels.opening, cuts)
+        sums = score_sums(content, cuts, self._rates)
         if labels:
             sums[:, m.ESTIMATE, places <= labels.opened] = 0.0
         return sums
@@ -174,7 +176,7 @@ class ScoreTrack(Track):
         if not self.watch.reviewed or self.cuts is None:
             return TrackReading({"score": _WARMING_UP})
         level, current, _ = recent(self.watch, [rules.SCORE], with_band=False)
-        psi, ks = m.population_stability(level, current), np.abs(current - level).max()
+        psi, ks = population_stability(level, current), np.abs(current - level).max()
         deciles = zip(
             self.cuts.tolist(),
             *(map(reported, it.tolist()) for it in (level, current)),
@@ -206,8 +208,8 @@ class LabelTrack(Track):
         # A reference that lacks a class has no AUC, and gives nothing to these kinds.
         if rarer := min(reference.positives, reference.events - reference.positives) // 2 * 2:
             self.opening = merge([reference], _OPENING_BUDGET)
-            self.cuts, self._probabilities = m.class_cuts(reference), are_probabilities(reference)
-            self.watch.given = self._sums(reference)[..., 0]
+            self.cuts, self._probabilities = class_cuts(reference), are_probabilities(reference)
+            self.watch.given = self._sums([reference])[..., 0]
             usual = self.cutter.min_per_class * reference.events // rarer
             self.cutter.blocks = 1
             self.cutter.events_in_blocks = max(usual, self.cutter.min_events)
@@ -222,12 +224,13 @@ class LabelTrack(Track):
         if self._is_version and not blocks and not self._skipped:
             self.watch.borrow(m.AUC, places[0])
         opening = 0 if self.cuts is not None else self._open(content, places)
-        sums = np.concatenate([self._sums(part) for part in content], axis=-1)
-        sums[:, m.HIGH_NEGATIVES :, :opening] = 0.0
+        sums = self._sums(content)
+        if opening:
+            sums[:, m.HIGH_NEGATIVES :, :opening] = 0.0
         return sums
 
-    def _sums(self, part: RawBlocks | Bins) -> Floats:
-        sums = m.labelled_sums(part, self.cuts)
+    def _sums(self, content: Content) -> Floats:
+        sums = label_sums(content, self.cuts)
         if not self._probabilities:
             sums[:, [m.BRIER, m.LOG_LOSS]] = 0.0
         return sums
@@ -245,7 +248,7 @@ class LabelTrack(Track):
             self.opening = opening = merge([self.opening, part], _OPENING_BUDGET)
             taken += 1
             if min(opening.positives, opening.events - opening.positives) >= _OPENING_PER_CLASS:
-                self.cuts, self.opened = m.class_cuts(opening), float(places[taken - 1])
+                self.cuts, self.opened = class_cuts(opening), float(places[taken - 1])
                 break
         return taken
 

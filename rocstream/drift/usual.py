@@ -27,7 +27,8 @@ _SEEN, _EXPECTED, _INFORMATION, _PAIRS, _SIGNED = range(5)
 # A difference counts for at most this many times the usual variance, so a step is not learned.
 _CLIP = 12.0
 _FEWEST_PAIRS, _MOST_PAIRS = 3, 400
-_SURE = 4.0
+# The standard errors from which wander begins to count, and from which it is beyond doubt.
+_DOUBTFUL, _SURE = 2.0, 4.0
 # The square of the standard errors from which the mean of some differences is a trend.
 _TREND = 6.0
 # The wander that no window averages out, as a multiple of the longest step that was measured.
@@ -190,7 +191,8 @@ class Learner:
         marks = np.arange(first, upto + 1)
         when_s = history.fact(WHEN, marks[1:])
         if (timed := np.isfinite(when_s)).any():
-            blocks = np.diff(history.at(marks)[[WEIGHT, TOTAL]])[..., timed]
+            sums = history.at(marks)[WEIGHT : TOTAL + 1]
+            blocks = (sums[..., 1:] - sums[..., :-1]).compress(timed, axis=-1)
             if self._hours is None:
                 self._hours = np.zeros((*blocks.shape[:2], _HOURS))
             self._hours = _add_in_order(self._hours, _hour_of_week(when_s[timed]), blocks)
@@ -199,7 +201,7 @@ class Learner:
         """What is usual, by all that has been learned. Older evidence then fades."""
         ratio = self._pairs[_SEEN, :, 0] / np.maximum(self._pairs[_EXPECTED, :, 0], TINY)
         steps, evidence = self._steps(is_young=age_s < YOUTH_S)
-        clustering = np.clip(ratio / 2, 1.0, 4.0)
+        clustering = np.minimum(np.maximum(ratio / 2, 1.0), 4.0)
         if math.isnan(age_s) and evidence > _SURE - 1:
             # With no times, slight dependence is more likely short runs of like events than wander.
             clustering = np.maximum(clustering, np.minimum(ratio, 1.3))
@@ -228,16 +230,18 @@ class Learner:
         error = np.sqrt(3 / np.maximum(pairs, 1))
         ratio = seen / np.maximum(expected, TINY)
         # Unless some measure is clearly past what sampling explains, events are independent.
-        evidence = ((np.cbrt(ratio) - 1) * 3 / error).max()
+        evidence = float(((np.cbrt(ratio) - 1) * 3 / error).max())
+        if evidence <= _DOUBTFUL:
+            return np.zeros_like(seen), evidence
         excess = np.maximum(seen - expected * (1 + error / 2), 0.0) / np.maximum(
             2 * information, TINY
         )
-        steps = excess * np.clip(evidence - 2.0, 0.0, 1.0) * (1 + error * error)
+        steps = excess * min(evidence - _DOUBTFUL, 1.0) * (1 + error * error)
         # Where a few pairs happen to agree, the wander has at best averaged out as chance does.
         for scale in range(1, scales):
             floor = steps[:, scale - 1] * np.where(pairs[:, scale] < 16, 0.5, 0.0)
             np.maximum(steps[:, scale], floor, out=steps[:, scale])
-        return np.minimum(steps, 25.0), float(evidence)
+        return np.minimum(steps, 25.0), evidence
 
     def _cycle(self, usual: Usual, age_s: float) -> Floats | None:
         """Each grouping's effects, shrunk by how much of them sampling and wander explain."""
@@ -273,6 +277,6 @@ class Learner:
 
 def _add_in_order(table: Floats, columns: Ints, values: Any) -> Floats:
     """Add values to these columns of a table one at a time, so that batching changes no bit."""
-    rows = np.arange(0, table.size, table.shape[-1])[:, None]
-    places = np.concatenate([np.arange(table.size), (rows + columns).ravel()])
-    return np.asarray(np.bincount(places, np.append(table, values)), float).reshape(table.shape)
+    rows, table = np.arange(0, table.size, table.shape[-1])[:, None], table.copy()
+    np.add.at(table.reshape(-1), (rows + columns).ravel(), np.ravel(values))
+    return table

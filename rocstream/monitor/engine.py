@@ -27,7 +27,7 @@ from rocstream.snapshot import MulticlassResult, SeriesKey, SeriesResult, Snapsh
 
 # Each series costs a fixed time for each pass, so the more series there are, the more events wait.
 _WAITING_EVENTS, _MAX_WAITING_EVENTS = 200_000, 1_000_000
-_WAITING_PER_SERIES = 2000
+_WAITING_PER_SERIES = 25_000
 _MAX_WAITING_SCORES = 2_000_000
 _MAX_WAITING_BATCHES = 2000
 

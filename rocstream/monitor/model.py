@@ -207,7 +207,7 @@ class Model:
                             labelled=is_labelled,
                             scored=is_scored,
                             predicted=None if batch.predicted is None else batch.predicted[chosen],
-                            serials=batch.row[chosen],
+                            serials=batch.row[chosen] if stamps is None else None,
                         )
         if uses.matured is not None and self._alarms and batch.predicted is not None:
             for chosen, stamps in _by_dating(batch.stamp, _only(rows, uses.matured)):
@@ -219,7 +219,7 @@ class Model:
                         labelled=True,
                         scored=False,
                         predicted=batch.predicted[chosen],
-                        serials=batch.row[chosen],
+                        serials=batch.row[chosen] if stamps is None else None,
                         matured=True,
                     )
         if uses.corrections is None or not self._settings.history:

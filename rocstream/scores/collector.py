@@ -4,9 +4,6 @@ import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-import numpy as np
-
-from rocstream.arrays import as_floats
 from rocstream.scores import areas, inputs
 from rocstream.scores.inputs import Events
 from rocstream.scores.kernels import OUTGROWN
@@ -122,7 +119,7 @@ class EventCollector(ScoreReads, Generic[Tree]):
         self._relax()
         if not self._scores:
             return
-        events, followed = _events(self._scores, self._signed_weights), self._followed
+        events, followed = Events.from_lists(self._scores, self._signed_weights), self._followed
         self._scores, self._signed_weights, self._followed = [], [], 0
         self._take_in(events, followed)
 
@@ -195,9 +192,3 @@ class EventCollector(ScoreReads, Generic[Tree]):
     @abstractmethod
     def _new_tree(self) -> Tree:
         """A tree of the events that have been folded in."""
-
-
-def _events(scores: list[float], signed_weights: list[float]) -> Events:
-    signed = as_floats(signed_weights)
-    weight = np.abs(signed)
-    return Events(signed > 0, as_floats(scores), weight if np.count_nonzero(weight != 1) else None)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rocstream.arrays import Bools, Floats, Ints
+from rocstream.arrays import Bools, Floats, Ints, as_floats
 from rocstream.scores.containers import column, is_column, single, widen, widen_one
 from rocstream.scores.labels import BinaryLabels
 
@@ -43,6 +43,12 @@ class Events(NamedTuple):
         """Each event's weight, made negative where its label is."""
         signs = _SIGNS.take(self.y_true, mode="clip")
         return signs if self.weight is None else signs * self.weight
+
+    @classmethod
+    def from_lists(cls, scores: list[float], signed_weights: list[float]) -> Self:
+        signed = as_floats(signed_weights)
+        weight = np.abs(signed)
+        return cls(signed > 0, as_floats(scores), weight if np.count_nonzero(weight != 1) else None)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 
-from rocstream.drift import measures, noise
+from rocstream.drift import noise
 from rocstream.drift.blocks import RawBlocks
+from rocstream.drift.cuts import decile_cuts
+from rocstream.drift.label_sums import label_sums
+from rocstream.drift.score_sums import score_sums
 from rocstream.scores.bins import count
 from rocstream.scores.inputs import Events
 
@@ -29,8 +32,8 @@ def test_each_block_is_measured_as_if_alone(weighted, decimals):
     )
     blocks = [events.take(slice(*edges[index : index + 2])) for index in range(3)]
     for parts in ([RawBlocks(events, edges)], [count(block) for block in blocks]):
-        labelled = np.dstack([measures.labelled_sums(part, None)[:, :3] for part in parts])
-        scores = np.dstack([measures.score_sums(part, cuts)[:, :-1] for part in parts])
+        labelled = label_sums(parts, None)[:, :3]
+        scores = score_sums(parts, cuts)[:, :-1]
         for index, block in enumerate(blocks):
             y, score, weight = block.y_true, block.y_score, block.weights()
             plain = np.array([y, (y - score.clip(0, 1)) ** 2, *(score >= cuts[:, None])])
@@ -45,5 +48,5 @@ def test_each_block_is_measured_as_if_alone(weighted, decimals):
 @pytest.mark.parametrize("scale", [1e-300, 1.0, -1.0, 1e300])
 def test_cuts_lie_near_deciles(scale):
     y_score = np.random.default_rng(0).lognormal(size=5000) * scale
-    cuts = measures.decile_cuts(count(Events(y_score > 0, y_score)))
+    cuts = decile_cuts(count(Events(y_score > 0, y_score)))
     assert (y_score < cuts[:, None]).mean(axis=1) == pytest.approx(np.arange(1, 10) / 10, abs=0.011)
