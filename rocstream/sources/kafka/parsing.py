@@ -1,12 +1,13 @@
 """Decoding a backlog of JSON values in a second process, since parsing holds the GIL throughout.
 
-The two processes take turns on a socket, so neither ever waits for the other to read. The values
-themselves go through shared memory, which takes a quarter of the time.
+Each batch of values goes into a slot of shared memory, and comes back there as events. A socket
+carries only the slot's place and length, so neither process ever waits for the other to read.
 """
 
 import gc
 import mmap
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -25,9 +26,10 @@ from rocstream.decode.messages import MessageDecoder
 
 CAN_HELP = hasattr(os, "memfd_create") and (os.cpu_count() or 1) > 1
 
-_BUFFER_BYTES = 4 << 20
+# With this many batches in hand, the process has work for as long as the parent tests drift.
+_SLOTS = 4
 # Only the pages that are written take any memory.
-_SHARED_BYTES = 64 << 20
+_SLOT_BYTES = 64 << 20
 
 
 class ParsedValues(NamedTuple):
@@ -43,11 +45,10 @@ class ParsingProcess:
     def __init__(self, fields: dict[str, Fields]) -> None:
         self._fields, self._started = fields, False
         self._message = bytearray()
+        self._submitted = self._answered = 0
         ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         with theirs, open(os.memfd_create("values"), "r+b") as shared:
-            shared.truncate(_SHARED_BYTES)
+            shared.truncate(_SLOTS * _SLOT_BYTES)
             self._shared = mmap.mmap(shared.fileno(), 0)
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(shared.fileno())],
@@ -66,21 +67,32 @@ class ParsingProcess:
             self._started = self._receive()
         return self._started
 
+    @property
+    def is_full(self) -> bool:
+        """Whether `results` must be taken before it is given more."""
+        return self._submitted - self._answered == _SLOTS
+
+    @property
+    def has_results(self) -> bool:
+        return self._connection.poll()
+
     def submit(self, values: Sequence[tuple[str, list[bytes]]]) -> bool:
-        """Give it some topics' values, if they fit. Take the `results` before giving it more."""
+        """Give it some topics' values, if they fit."""
         negatives = {topic: fields.negative.label for topic, fields in self._fields.items()}
         msgspec.msgpack.Encoder().encode_into([negatives, values], self._message)
-        if (size := len(self._message)) > _SHARED_BYTES:
+        if (
+            slot := _put(self._message, self._shared, self._submitted % _SLOTS * _SLOT_BYTES)
+        ) is None:
             return False
-        self._shared[:size] = self._message
+        self._submitted += 1
         with suppress(ConnectionError):  # `results` reports its death.
-            self._connection.send(size)
+            self._connection.send(slot)
         return True
 
     def results(self) -> list[ParsedValues] | None:
-        """Those of each topic. None leaves the values to the parent, as they change its state."""
-        found = self._receive()
-        return None if found is None else [*map(ParsedValues._make, found)]
+        """Those of each topic in the oldest batch. None leaves the values to the parent."""
+        slot, self._answered = self._receive(), self._answered + 1
+        return slot and [*map(ParsedValues._make, pickle.loads(self._shared[slot]))]
 
     def _receive(self) -> Any:
         try:
@@ -95,6 +107,14 @@ class ParsingProcess:
         self._shared.close()
 
 
+def _put(data: bytes | bytearray, shared: mmap.mmap | memoryview, start: int) -> slice | None:
+    """Fill the slot that begins here. None if the data do not fit."""
+    if len(data) > _SLOT_BYTES:
+        return None
+    shared[slot := slice(start, start + len(data))] = data
+    return slot
+
+
 def _serve_parent(connection: Connection, shared: memoryview) -> None:
     fields: dict[str, Fields] = connection.recv()
     decoders = {topic: MessageDecoder(fields[topic]) for topic in fields}
@@ -102,7 +122,7 @@ def _serve_parent(connection: Connection, shared: memoryview) -> None:
     keep_freed_memory()
     connection.send(True)
     while True:
-        negatives, values = msgspec.msgpack.decode(shared[: connection.recv()])
+        negatives, values = msgspec.msgpack.decode(shared[slot := connection.recv()])
         for topic, label in negatives.items():
             fields[topic].negative.label = label
         results = []
@@ -110,8 +130,10 @@ def _serve_parent(connection: Connection, shared: memoryview) -> None:
             for topic, texts in values:
                 asked: list[int] = []
                 results.append((*decoders[topic].unpack(texts, headers=asked.append), asked))
+        # Values that teach which label is the negative one must teach the parent too.
         settled = all(fields[topic].negative.label == label for topic, label in negatives.items())
-        connection.send(results if settled and len(results) == len(values) else None)
+        usable = settled and len(results) == len(values)
+        connection.send(_put(pickle.dumps(results, 5), shared, slot.start) if usable else None)
 
 
 if __name__ == "__main__":

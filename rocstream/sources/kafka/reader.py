@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import compress, pairwise
+from functools import reduce
+from itertools import compress, groupby
+from operator import iadd
 
-import numpy as np
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message
 
-from rocstream.arrays import run_starts
 from rocstream.logs import log
 from rocstream.metrics import Sample
 from rocstream.sources.kafka.clients import Clients, finish_soon
@@ -165,15 +165,13 @@ class PartitionReader:
         return False
 
     def _by_partition(self, messages: list[Message]) -> dict[Partition, list[Message]]:
-        codes = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        if len(self.topics) > 1:
-            shifts: dict[str | None, int] = {name: at << 32 for at, name in enumerate(self.topics)}
-            codes += np.fromiter(map(shifts.__getitem__, map(Message.topic, messages)), np.int64)
-        records: dict[Partition, list[Message]] = {}
-        for start, stop in pairwise([*run_starts(codes).tolist(), len(messages)]):
-            if partition := self._partition_of(messages[start]):
-                records.setdefault(partition, []).extend(messages[start:stop])
-        return records
+        topics = groupby(messages, Message.topic) if len(self.topics) > 1 else [(None, messages)]
+        runs: dict[Partition, list[list[Message]]] = {}
+        for _, of_topic in topics:
+            for run in ([*run] for _, run in groupby(of_topic, Message.partition)):
+                if partition := self._partition_of(run[0]):
+                    runs.setdefault(partition, []).append(run)
+        return {it: reduce(iadd, parts) for it, parts in runs.items()}
 
     def _partition_of(self, message: Message) -> Partition | None:
         partition = self.partitions.get((message.topic(), message.partition()))  # type: ignore[arg-type]

@@ -1,10 +1,12 @@
 """From Kafka records to events, which wait in their partitions."""
 
+import gc
 import time
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -30,21 +32,25 @@ _RETRY_S = 1.0
 # Fewer records are parsed in less time than a process takes to start.
 _PROCESS_RECORDS = 400_000
 _PROCESS_IDLE_S = 30.0
+# Messages form no cycles. The collector would walk each that the process has in hand, for nothing.
+_USUAL_COLLECTIONS, _RARE_COLLECTIONS = gc.get_threshold(), (6 * _BATCH_EVENTS,)
 _NEEDS_REGISTRY = "the value begins as Avro or Protobuf does; name the --schema-registry"
 
 
 class TopicRecords:
-    """What one fetch brought from one topic. `records` leaves out the tombstones."""
+    """What one fetch brought from one topic. All but `fetches` leave out the tombstones."""
 
     def __init__(self, topic: str, fetches: Sequence[Fetched]) -> None:
         self.topic, self.fetches = topic, fetches
         self.parts = [fetched.records for fetched in fetches]
-        self.records = [*chain.from_iterable(self.parts)]
-        self.values: list[Any] = [*map(Message.value, self.records)]
+        self.values: list[Any] = [*map(Message.value, chain.from_iterable(self.parts))]
         if not all(self.values):
             self.parts = [[it for it in part if it.value() is not None] for part in self.parts]
-            self.records = [*chain.from_iterable(self.parts)]
             self.values = [*map(Message.value, self.records)]
+
+    @cached_property
+    def records(self) -> list[Message]:
+        return [*chain.from_iterable(self.parts)]
 
 
 class EventReader:
@@ -60,7 +66,7 @@ class EventReader:
         self._batch_records = _FIRST_BATCH_RECORDS
         self._retry_at = 0.0
         self._process: ParsingProcess | None = None
-        self._sent: list[TopicRecords] = []
+        self._sent = deque[list[TopicRecords]]()
         self._needed_at = 0.0
         names = {name for of_topic in fields.values() for name in of_topic.names}
         in_value = not any(name.startswith((KEY, HEADER)) for name in names)
@@ -97,6 +103,7 @@ class EventReader:
         if records > _PROCESS_RECORDS and self._plain_json:
             self._process = self._process or ParsingProcess(self._fields)
             self._needed_at = time.monotonic()
+            gc.set_threshold(*_RARE_COLLECTIONS)
         elif not self._sent and time.monotonic() > self._needed_at + _PROCESS_IDLE_S:
             self.close()
 
@@ -104,25 +111,38 @@ class EventReader:
         if self._process:
             self._process.close()
             self._process = None
+            gc.set_threshold(*_USUAL_COLLECTIONS)
 
     def _take_turn(self, process: ParsingProcess) -> None:
-        """Take what the process has parsed, and give it what is waiting if that is much."""
-        sent, self._sent = self._sent, []
-        results = process.results() if sent else []
-        if results is None or any(
-            fetch.records[row].headers()
-            for fetch, parsed in zip(sent, results, strict=True)
-            for row in parsed.asked
-        ):
-            self._waiting.extendleft(reversed(sent))
-            self._retry_at = time.monotonic() + _RETRY_S
-            return
+        """Give the process what is waiting if that is much, and take what it has parsed.
+
+        Records keep their order, so any that are left waiting must follow all that were sent.
+        """
         full = 2 * sum(len(fetch.values) for fetch in self._waiting) > self._batch_records
         wanted = full and process.started and time.monotonic() >= self._retry_at
-        if wanted and process.submit([(fetch.topic, fetch.values) for fetch in self._waiting]):
-            self._sent, self._waiting = [*self._waiting], deque()
-        for fetch, parsed in zip(sent, results, strict=True):
-            self._hold(fetch, parsed.decoded, parsed.origins)
+        given = wanted and process.submit([(fetch.topic, fetch.values) for fetch in self._waiting])
+        if given:
+            self._sent.append([*self._waiting])
+            self._waiting.clear()
+        while self._sent and (not given or process.is_full or process.has_results):
+            sent, results = self._sent[0], process.results()
+            if results is None or any(
+                fetch.records[row].headers()
+                for fetch, parsed in zip(sent, results, strict=True)
+                for row in parsed.asked
+            ):
+                self._take_back(process)
+                return
+            for fetch, parsed in zip(self._sent.popleft(), results, strict=True):
+                self._hold(fetch, parsed.decoded, parsed.origins)
+
+    def _take_back(self, process: ParsingProcess) -> None:
+        """The oldest batch must be decoded here, which may change what the later ones mean."""
+        for _ in range(len(self._sent) - 1):
+            process.results()
+        self._waiting = deque(chain(*self._sent, self._waiting))
+        self._sent.clear()
+        self._retry_at = time.monotonic() + _RETRY_S
 
     def _consume(self, reader: PartitionReader, timeout_s: float) -> list[TopicRecords]:
         by_topic = defaultdict(list)
@@ -145,10 +165,9 @@ class EventReader:
 
     def _hold(self, fetch: TopicRecords, decoded: Decoded, origins: Ints | None) -> None:
         """`origins` has the record of each event, unless each record is one event."""
-        records = fetch.records
-        if records:
+        if values := fetch.values:
             # Records that are long, or hold many events, are taken fewer at a time.
-            events, size = max(decoded.read / len(records), 1), max(map(len, fetch.values[:20]))
+            events, size = max(decoded.read / len(values), 1), max(map(len, values[:20]))
             self._batch_records = int(min(_BATCH_EVENTS / events, _BATCH_BYTES / (size + 1))) + 1
         origins = np.arange(decoded.read) if origins is None else origins
         (batch, _, rejections), arrivals = self._with_arrivals(fetch, decoded, origins)
@@ -159,11 +178,11 @@ class EventReader:
         def fault(rejection: Rejection) -> Fault:
             source = origins[rejection.row]
             first, end = origins.searchsorted([source, source + 1]).tolist()
-            framed = fetch.values[source][:1] == b"\0"
+            framed = values[source][:1] == b"\0"
             if framed and rejection.reason == "malformed" and not self._registry:
                 rejection = rejection._replace(message=_NEEDS_REGISTRY)
             position = rejection.row - first if end - first > 1 else None
-            record = records[source]
+            record = fetch.records[source]
             return Fault(offset_of(record), record, rejection, rejection.row not in kept, position)
 
         for fetched, part in zip(fetch.fetches, fetch.parts, strict=True):
