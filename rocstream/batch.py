@@ -71,15 +71,26 @@ class Names(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        union = cls.of([name for part in parts for name in part.names])
-        offsets = np.cumsum([0, *(len(part.names) for part in parts)])
-        codes = (union.codes[at:].take(it.codes) for at, it in zip(offsets, parts, strict=False))
-        return cls(np.concatenate([*codes]), union.names)
+        places: dict[str, int] = {}
+
+        def recoded(part: Self) -> NDArray[np.int32]:
+            new = [places.setdefault(name, len(places)) for name in part.names]
+            return (
+                part.codes
+                if new == [*range(len(new))]
+                else np.array(new, np.int32).take(part.codes)
+            )
+
+        return cls(np.concatenate([*map(recoded, parts)], dtype=np.int32), [*places])
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Checked events. A column is None when no event of the batch has that field."""
+    """Checked events. A column is None when no event of the batch has that field.
+
+    Columns never change. One array may serve as several, such as times that are their own stamps,
+    and `take` and `concatenate` keep it so.
+    """
 
     scores: Floats
     """One row for each score field, or for each class; one column for each event.
@@ -125,22 +136,29 @@ class Batch:
                 return column[..., places] if isinstance(places, slice) else column.take(places, -1)
             return None if column is None else column.take(places)
 
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        taken = {key: part(it) for key, it in {id(it): it for it in columns.values()}.items()}
         by_each = {name: column.take(places) for name, column in self.by_each.items()}
-        return Batch(**{name: part(getattr(self, name)) for name in _COLUMNS}, by_each=by_each)
+        return Batch(**{name: taken[id(it)] for name, it in columns.items()}, by_each=by_each)
 
     @staticmethod
     def concatenate(parts: Sequence["Batch"]) -> "Batch":
         if len(parts) == 1:
             return parts[0]
 
+        done: dict[tuple[int, ...], Any] = {}
+
         def joined(name: str, columns: list[Any]) -> Any:
             if all(column is None for column in columns):
                 return None
-            columns = [
-                _absent(name, len(part)) if column is None else column
-                for part, column in zip(parts, columns, strict=True)
-            ]
-            return (Names.concatenate if isinstance(columns[0], Names) else np.hstack)(columns)
+            if any(column is None for column in columns):
+                pairs = zip(parts, columns, strict=True)
+                return _joined(
+                    [_absent(name, len(part)) if it is None else it for part, it in pairs]
+                )
+            if (key := tuple(map(id, columns))) not in done:
+                done[key] = _joined(columns)
+            return done[key]
 
         by_each = {
             name: joined("segment", [part.by_each.get(name) for part in parts])
@@ -151,6 +169,12 @@ class Batch:
 
 
 _COLUMNS = [column.name for column in fields(Batch) if column.name != "by_each"]
+
+
+def _joined(columns: list[Any]) -> Any:
+    if isinstance(columns[0], Names):
+        return Names.concatenate(columns)
+    return np.concatenate(columns, axis=-1)
 
 
 def _absent(name: str, size: int) -> Any:

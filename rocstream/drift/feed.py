@@ -98,10 +98,7 @@ class DriftFeed:
             events = events._replace(y_true=np.zeros(events.size, dtype=bool))
             places = serials if stamps is None else stamps
             self.activity.note_unlabelled(0.0 if places is None else float(places.min()))
-        lags_s = None
-        if predicted is not None:
-            lags = (0.0 if stamps is None else np.floor(stamps)) - np.floor(predicted)
-            lags_s = np.nan_to_num(lags).astype(np.int64)
+        lags_s = None if predicted is None else _lags_s(stamps, predicted)
         for panes in {self._scored if scored else None, self._labelled if labelled else None}:
             if panes and stamps is None:
                 panes.add_run(Run(events, lags_s, serials=serials))
@@ -243,6 +240,16 @@ class DriftFeed:
         if not same:
             self._restart(self._reference)
         return same
+
+
+def _lags_s(stamps: Floats | None, predicted: Floats) -> Ints | None:
+    """How long before its pane each event was predicted. None if no event was."""
+    if predicted is stamps or (unknown := np.isnan(predicted)).all():
+        return None
+    lags = np.floor(predicted)
+    np.subtract(0.0 if stamps is None else np.floor(stamps), lags, out=lags)
+    lags[unknown] = 0.0
+    return lags.astype(np.int64) if lags.any() else None
 
 
 def _usual_roc_auc(

@@ -87,7 +87,7 @@ class ModelTime:
     def of_predictions(self, batch: Batch) -> Floats:
         """When each event that has taken its turn was predicted. A stray time gives its stamp."""
         stamps: Floats = _stamps(batch)
-        if (predicted := batch.predicted) is None:
+        if (predicted := batch.predicted) is None or predicted is stamps:
             return stamps
         plausible = (predicted >= self._stamps.first_times[0]) & (predicted <= stamps)
         return np.where(plausible, predicted, stamps)

@@ -58,12 +58,12 @@ class Candidates(NamedTuple):
         """For each prediction, the label that completed it: its own, or the first one read."""
         if not self.contested:
             return self
-        alone, rivals = self._ranked(~self.carried, self.labels["order"])
+        alone, rivals = self._ranked(~self.carried)
         return self.take(np.append(alone, rivals[run_starts(self.places[rivals])]))
 
     def changes(self) -> Self:
         """Those that say something other than the one that was read before them."""
-        _, rivals = self._ranked(self.labels["order"])
+        _, rivals = self._ranked()
         same_prediction, same_label = self._like_the_one_before(rivals)
         return self.take(rivals[same_prediction & ~same_label])
 
@@ -74,17 +74,24 @@ class Candidates(NamedTuple):
         """
         if not self.contested:
             return self
-        alone, rivals = self._ranked(self.addressed, self.labels["time"], self.labels["order"])
+        alone, rivals = self._ranked(self.addressed, self.labels["time"])
         same_prediction, same_label = self._like_the_one_before(rivals)
         latest_first = rivals[~(same_prediction & same_label)][::-1]
         return self.take(np.append(alone, latest_first[run_starts(self.places[latest_first])]))
 
     def _ranked(self, *keys: NDArray[Any]) -> tuple[Ints, Ints]:
-        """The rows that have no rival; and the others, by prediction and then by these keys."""
+        """The rows that have no rival; and the others by prediction, these keys and order read."""
         has_rival = np.bincount(self.places)[self.places] > 1
         rivals = has_rival.nonzero()[0]
-        ranks = np.lexsort([key[rivals] for key in (*reversed(keys), self.places)])
-        return (~has_rival).nonzero()[0], rivals[ranks]
+        order = self.labels["order"][rivals]
+        order -= order.min(initial=np.iinfo(np.int64).max)
+        rivals = rivals[(self.places[rivals] * (order.max(initial=0) + 1) + order).argsort()]
+        # Labels are mostly read in the order of the keys too, which spares a far slower sort.
+        places, columns = self.places[rivals], [key[rivals] for key in keys]
+        same = places[1:] == places[:-1]
+        if any((same & ~(it[1:] >= it[:-1])).any() for it in columns):
+            rivals = rivals[np.lexsort([*reversed(columns), places])]
+        return (~has_rival).nonzero()[0], rivals
 
     def _like_the_one_before(self, rows: Ints) -> Bools:
         """For each of these rows: whether it has the same prediction, and the same label."""

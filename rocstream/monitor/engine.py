@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -164,17 +165,16 @@ class Engine:
         assert batch.time is not None
         before = self._now
         self._now = max((model.now.scored for model in self._models.values()), default=before)
-        if batch.role is None and all(isinstance(rows, slice) for rows in rows_of.values()):
-            newest = batch.time.max(keepdims=True)  # Only the last row matters.
-        else:
-            newest = np.maximum.accumulate(batch.time)
-        for name, rows in rows_of.items():
-            model, reached = self._models[name], newest[rows]
-            model.heard_at = min(max(before, float(reached[-1])), self._now)
-            if batch.role is not None:
-                reached = reached[batch.role[rows] == Role.EVENT]
-            if len(reached):
-                model.served_at = min(max(before, float(reached[-1])), self._now)
+        times = batch.time
+        ends = [_ends(batch, rows) for rows in rows_of.values()]
+        # Each stretch between two of those rows is searched for its newest time only once.
+        edges = sorted({0, *(end for pair in ends for end in pair)})
+        stretches = (float(times[start:end].max()) for start, end in pairwise(edges))
+        newest = dict(zip(edges, accumulate(stretches, max, initial=before), strict=True))
+        for name, (heard, served) in zip(rows_of, ends, strict=True):
+            self._models[name].heard_at = min(newest[heard], self._now)
+            if served:
+                self._models[name].served_at = min(newest[served], self._now)
 
     def _model(self, name: str, events: int) -> Model | None:
         """None if there is no room for it."""
@@ -284,6 +284,16 @@ class Engine:
                 self._models[place.model].close(place.segment)
         self._now = max((model.now.scored for model in self._models.values()), default=-math.inf)
         self._contests.restore(state.get("contests", {}))
+
+
+def _ends(batch: Batch, rows: Rows) -> tuple[int, int]:
+    """The row after the last of these, and the row after the last new event of them, or else 0."""
+    numbers = range(len(batch)) if isinstance(rows, slice) else rows
+    end = int(numbers[-1]) + 1
+    if batch.role is None:
+        return end, end
+    last = batch.role[rows].tobytes().rfind(Role.EVENT)
+    return end, 0 if last < 0 else int(numbers[last]) + 1
 
 
 def _multiclass(series: tuple[SeriesResult, ...]) -> tuple[MulticlassResult, ...]:

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rocstream.arrays import Bools, Floats
-from rocstream.batch import NO_LABEL, Batch, Role, Rows, within
+from rocstream.arrays import Floats
+from rocstream.batch import Batch, Role
 from rocstream.drift.results import FeedTrouble, Incident, Kind
 from rocstream.eventtime.models import ModelTime
 from rocstream.monitor.alarms import Alarms
 from rocstream.monitor.budgets import Budgets
+from rocstream.monitor.parts import Part, Uses
 from rocstream.monitor.reference import Reference
 from rocstream.monitor.routing import WHOLE, Segment, segments
 from rocstream.monitor.series import Series, WindowEnds
@@ -23,26 +23,6 @@ from rocstream.scores.bins import Bins
 from rocstream.scores.inputs import Events
 from rocstream.snapshot import SeriesKey, SeriesResult
 from rocstream.windows.history import History
-
-
-class _Uses(NamedTuple):
-    """Which rows of a batch are labelled events, and which are new scores. None stands for all."""
-
-    labelled: Bools | None
-    scored: Bools | None
-    corrections: Bools | None = None
-    withdrawals: Bools | None = None
-    matured: Bools | None = None
-    """For these three, None stands for no row."""
-
-    @classmethod
-    def of(cls, batch: Batch) -> "_Uses":
-        labelled, role = batch.label > NO_LABEL, batch.role
-        if role is None:
-            return cls(None if labelled.all() else labelled, None)
-        rare = (Role.CORRECTION, Role.WITHDRAWAL, Role.MATURED) if role.max() > Role.PAIR else ()
-        masks = (role == it for it in rare)
-        return cls(labelled & (role <= Role.PAIR), role == Role.EVENT, *masks)
 
 
 class Model:
@@ -103,10 +83,10 @@ class Model:
     def add(self, batch: Batch, arrival_s: float) -> None:
         news = batch
         if batch.role is not None and batch.role.max() > Role.CORRECTION:
-            news = batch.take(batch.role <= Role.CORRECTION)  # the rest bear old times
+            news = batch.take(batch.role <= Role.CORRECTION.value)  # the rest bear old times
         if len(news):
             self.time.see(news, arrival_s)
-        self._count(batch, _Uses.of(batch), WHOLE, slice(None))
+        self._count(batch, Uses.of(batch), WHOLE, _whole(batch))
         self._waiting.append(replace(batch, row=np.arange(self._rows, self._rows + len(batch))))
         self._rows += len(batch)
 
@@ -126,29 +106,27 @@ class Model:
         batch = Batch.concatenate(self._waiting) if self._waiting else None
         self._waiting, routes = [], []
         if batch is not None:
-            uses, routes = _Uses.of(batch), [*segments(batch)]
-            for segment, rows in routes:
-                if admit(segment, len(batch) if isinstance(rows, slice) else len(rows)):
-                    self._count(batch, uses, segment, rows)
+            uses, routes = Uses.of(batch), _routes(batch)
+            for segment, part in routes:
+                if admit(segment, part.size):
+                    self._count(batch, uses, segment, part)
         if (due := self.time.in_turn(batch, finished)) is None:
             return
-        if not (self._alarms or self._settings.history):
-            routes = []
-        elif batch is None or due.label is not batch.label:
-            routes = [*segments(due)]
-        uses, past = _Uses.of(due), self.time.of_predictions(due)
-        for segment, rows in ((WHOLE, slice(None)), *routes):
+        follows_segments = self._alarms or self._settings.history
+        if batch is None or due.label is not batch.label:
+            uses, routes = Uses.of(due), _routes(due) if follows_segments else []
+        past = self.time.of_predictions(due)
+        for segment, part in ((WHOLE, _whole(due)), *(routes if follows_segments else ())):
             if segment in self._series:
-                self._follow(due, uses, past, segment, rows)
+                self._follow(due, uses, past, segment, part)
 
     def _each_series(
-        self, batch: Batch, segment: Segment, rows: Rows
+        self, batch: Batch, segment: Segment, part: Part
     ) -> Iterator[tuple[Series, Events]]:
-        label = _picked(batch.label, rows)
-        weight = None if batch.weight is None else _picked(batch.weight, rows)
-        for column, series in enumerate(self._series[segment] if len(label) else ()):
-            y_true = label == (column if self._settings.classes else 1)
-            yield series, Events(y_true, _picked(batch.scores[column], rows), weight)
+        weight = None if batch.weight is None else part.of(batch.weight)
+        for column, series in enumerate(self._series[segment] if part.size else ()):
+            y_true = part.of(batch.label) == (column if self._settings.classes else 1)
+            yield series, Events(y_true, part.of(batch.scores)[column], weight)
 
     def _newest(self, times: Floats) -> float:
         """The newest of these times that is no stray."""
@@ -157,44 +135,41 @@ class Model:
             return newest
         return float(times.max(where=times <= self.time.scored.now, initial=-np.inf))
 
-    def _count(self, batch: Batch, uses: _Uses, segment: Segment, rows: Rows) -> None:
+    def _count(self, batch: Batch, uses: Uses, segment: Segment, part: Part) -> None:
         """Add events to a segment's windows."""
         assert batch.time is not None
         self._freed.discard(segment)
-        trusted, times = self.trusted, _picked(batch.time, rows)
-        newest = self._newest(times)
-        newest_scored = newest if uses.scored is None else self._newest(times[uses.scored[rows]])
+        trusted, time = self.trusted, batch.time
+        labelled, scored = part.only(uses.labelled), part.only(uses.scored)
+        newest = newest_scored = self._newest(scored.of(time))
+        if scored is not part:
+            others = labelled if uses.corrections is None else part
+            newest = max(newest, self._newest(others.of(time)))
         for series in self._series[segment]:
             series.touch(last_time=newest, last_scored_time=newest_scored)
-        chosen = _only(rows, uses.labelled)
-        times = times if chosen is rows else batch.time[chosen]
-        for series, events in self._each_series(batch, segment, chosen):
-            series.labelled.add(events, times, trusted.labelled)
+        for series, events in self._each_series(batch, segment, labelled):
+            series.labelled.add(events, labelled.of(time), trusted.labelled)
         if uses.corrections is not None:
-            chosen = _only(rows, uses.corrections)
-            for series, events in self._each_series(batch, segment, chosen):
-                series.labelled.add(events, batch.time[chosen], trusted.labelled, counted=False)
-            chosen = _only(rows, uses.withdrawals)
-            for series, events in self._each_series(batch, segment, chosen):
-                series.labelled.take_back(events, batch.time[chosen], trusted.labelled)
+            corrected, withdrawn = part.only(uses.corrections), part.only(uses.withdrawals)
+            for series, events in self._each_series(batch, segment, corrected):
+                series.labelled.add(events, corrected.of(time), trusted.labelled, counted=False)
+            for series, events in self._each_series(batch, segment, withdrawn):
+                series.labelled.take_back(events, withdrawn.of(time), trusted.labelled)
         if any(series.predictions for series in self._series[segment]):
-            chosen = _only(rows, uses.scored)
-            for series, events in self._each_series(batch, segment, chosen):
+            for series, events in self._each_series(batch, segment, scored):
                 if series.predictions:
-                    series.predictions.add(events, batch.time[chosen], trusted.scored)
+                    series.predictions.add(events, scored.of(time), trusted.scored)
 
-    def _follow(
-        self, batch: Batch, uses: _Uses, past: Floats, segment: Segment, rows: Rows
-    ) -> None:
+    def _follow(self, batch: Batch, uses: Uses, past: Floats, segment: Segment, part: Part) -> None:
         """Add events whose turn has come to a segment's history and drift tests."""
         assert batch.stamp is not None and batch.row is not None
-        labelled, scored = _only(rows, uses.labelled), _only(rows, uses.scored)
-        parts = [(labelled, True, True)]
+        labelled, scored = part.only(uses.labelled), part.only(uses.scored)
+        flows = [(labelled, True, True)]
         if labelled is not scored:
-            parts = [(scored, False, True), (labelled, True, False)]
-        for part, is_labelled, is_scored in parts:
-            for chosen, stamps in _by_dating(batch.stamp, part):
-                times = stamps if stamps is None or past is batch.stamp else past[chosen]
+            flows = [(scored, False, True), (labelled, True, False)]
+        for flow, is_labelled, is_scored in flows:
+            for chosen, stamps in flow.by_dating(batch.stamp):
+                times = stamps if stamps is None or past is batch.stamp else chosen.of(past)
                 for series, events in self._each_series(batch, segment, chosen):
                     series.touch(math.inf if times is None else float(times.min()))
                     if is_labelled and self._settings.history:
@@ -206,11 +181,13 @@ class Model:
                             stamps,
                             labelled=is_labelled,
                             scored=is_scored,
-                            predicted=None if batch.predicted is None else batch.predicted[chosen],
-                            serials=batch.row[chosen] if stamps is None else None,
+                            predicted=None
+                            if batch.predicted is None
+                            else chosen.of(batch.predicted),
+                            serials=chosen.of(batch.row) if stamps is None else None,
                         )
         if uses.matured is not None and self._alarms and batch.predicted is not None:
-            for chosen, stamps in _by_dating(batch.stamp, _only(rows, uses.matured)):
+            for chosen, stamps in part.only(uses.matured).by_dating(batch.stamp):
                 for series, events in self._each_series(batch, segment, chosen):
                     self._alarms.add(
                         series.key,
@@ -218,17 +195,17 @@ class Model:
                         stamps,
                         labelled=True,
                         scored=False,
-                        predicted=batch.predicted[chosen],
-                        serials=batch.row[chosen] if stamps is None else None,
+                        predicted=chosen.of(batch.predicted),
+                        serials=chosen.of(batch.row) if stamps is None else None,
                         matured=True,
                     )
         if uses.corrections is None or not self._settings.history:
             return
         for mask, amend in ((uses.corrections, History.add), (uses.withdrawals, History.take_back)):
-            for chosen, stamps in _by_dating(batch.stamp, _only(rows, mask)):
+            for chosen, stamps in part.only(mask).by_dating(batch.stamp):
                 for series, events in self._each_series(batch, segment, chosen):
                     series.touch()
-                    amend(series.history, events, None if stamps is None else past[chosen])
+                    amend(series.history, events, None if stamps is None else chosen.of(past))
 
     def advance(self, watermark: float, silent_s: float, withheld: frozenset[Kind]) -> None:
         """After `catch_up`, test what the streams have passed. An infinite watermark is the end."""
@@ -275,13 +252,13 @@ class Model:
 
     def _preview(self, batch: Batch) -> None:
         """A young model's events have not had their turn yet, and are shown all the same."""
-        labelled, times = _Uses.of(batch).labelled, self.time.of_predictions(batch)
-        for segment, rows in ((WHOLE, slice(None)), *segments(batch)):
-            chosen = _only(rows, labelled)
+        labelled, times = Uses.of(batch).labelled, self.time.of_predictions(batch)
+        for segment, part in ((WHOLE, _whole(batch)), *_routes(batch)):
+            chosen = part.only(labelled)
             for series, events in (
                 self._each_series(batch, segment, chosen) if segment in self._series else ()
             ):
-                series.preview = events, times[chosen]
+                series.preview = events, chosen.of(times)
 
     def note_feed(self, trouble: FeedTrouble) -> None:
         if self._alarms:
@@ -316,25 +293,9 @@ class Model:
             self._unused_alarms = state.get("alarms", {})
 
 
-def _picked(column: NDArray[Any], rows: Rows) -> NDArray[Any]:
-    """The same as indexing, in half the time."""
-    return column[rows] if isinstance(rows, slice) else column.take(rows)
+def _whole(batch: Batch) -> Part:
+    return Part(slice(None), len(batch))
 
 
-def _only(rows: Rows, mask: Bools | None) -> Rows:
-    """Those of the rows that the mask holds. The same object if that is all of them."""
-    if mask is None or (held := mask[rows]).all():
-        return rows
-    return within(rows, held.nonzero()[0])
-
-
-def _by_dating(stamps: Floats, rows: Rows) -> Iterator[tuple[Rows, Floats | None]]:
-    """The rows that have no stamps, and then those that have, with their stamps."""
-    chosen = _picked(stamps, rows)
-    if not (undated := np.isnan(chosen)).any():
-        yield rows, chosen
-    elif undated.all():
-        yield rows, None
-    else:
-        yield within(rows, undated.nonzero()[0]), None
-        yield within(rows, (~undated).nonzero()[0]), chosen[~undated]
+def _routes(batch: Batch) -> list[tuple[Segment, Part]]:
+    return [(segment, Part(rows, len(batch))) for segment, rows in segments(batch)]
