@@ -32,7 +32,8 @@ from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
 from rocstream.sources.parts import is_remote
 
-_POLL_S = 0.05
+# Waking from sleep is slow, so the loop turns no more often than it may publish.
+_POLL_S = 0.25
 
 
 def serve(settings: Settings, given: Sequence[Source] = (), note: str | None = None) -> None:

@@ -13,7 +13,7 @@ from rocstream.pipeline.store import StateError, Store, Tree, damaged, explained
 
 _INTERVAL_S = 5.0
 # Saving takes at most this share of the time, however large the state.
-_SHARE = 0.01
+_SHARE = 0.005
 # For news that should not be undone by a crash, it may take this share.
 _HASTENED_SHARE = 0.1
 

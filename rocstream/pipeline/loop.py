@@ -65,6 +65,9 @@ class Pipeline:
         if self.joining:
             # The one furthest behind reads, so that neither side of the join piles up.
             sources.sort(key=self._passed)
+        else:
+            # They take turns, so that one which never pauses cannot shut the others out.
+            sources.sort(key=lambda source: source is self._latest)
         likeliest = self._latest if self._latest in sources else next(reversed(sources), None)
         deliveries = None
         for source in sources:
@@ -77,8 +80,9 @@ class Pipeline:
         return deliveries is not None
 
     def _passed(self, source: Source) -> float:
+        """An idle source counts as furthest behind, as only a read can show that it has woken."""
         holding = (standing for standing in source.standings() if not standing.idle)
-        return min(map(self._timekeeper.passed, holding), default=math.inf)
+        return min(map(self._timekeeper.passed, holding), default=-math.inf)
 
     def take(self, delivery: Delivery) -> None:
         for acceptance in self._acceptances[::-1]:

@@ -1,9 +1,11 @@
 import gzip
 import http.client
+import itertools
 import json
 import math
 import sqlite3
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -69,6 +71,35 @@ def test_standard_input_shows_events_as_they_come(tmp_path):
         )
         assert service.stop() == 0
         service.process.stdin.close()
+
+
+@pytest.mark.parametrize("options", [(), ("--id=id",)])
+def test_a_followed_file_is_read_while_posts_never_pause(tmp_path, options):
+    def event(number, model):
+        return {"id": number, "label": number % 2, "score": 0.5, "model": model}
+
+    path, done = tmp_path / "events.jsonl", threading.Event()
+    path.write_bytes(json_lines([event(0, "filed")]))
+
+    def post(first):
+        for number in itertools.count(first, 2):
+            if done.is_set():
+                return
+            assert service.request("/events", json_lines([event(number, "posted")]))[0] == 200
+
+    with Service(tmp_path, "serve", path, *options) as service, ThreadPoolExecutor(2) as threads:
+        service.wait_for()
+        senders = [threads.submit(post, first) for first in (10, 11)]
+        try:
+            service.metrics_when(lambda found: found.value("events_total") > 100)
+            with path.open("ab") as file:
+                file.write(json_lines([event(1, "filed")]))
+            service.metrics_when(
+                lambda found: found.value("window_events", model="filed", window="1h") == 2, 20
+            )
+        finally:
+            done.set()
+        assert [sender.result() for sender in senders] == [None, None]
 
 
 def test_a_file_with_nothing_usable_fails_with_the_cause(tmp_path):

@@ -18,7 +18,7 @@ from rocstream.sources.kafka.clients import Clients, finish_soon
 from rocstream.sources.kafka.partition import Epoch, Fetched, Partition, epoch_of, offset_of
 from rocstream.sources.kafka.survey import Surveyor, better_id, was_remade
 
-_GATHER_S, _QUIET_WAIT_S = 0.4, 0.25
+_BACKLOG_WAIT_S, _GATHER_S, _QUIET_WAIT_S = 0.05, 0.4, 0.25
 
 _OUT_OF_RANGE = (
     KafkaError._AUTO_OFFSET_RESET,
@@ -143,7 +143,9 @@ class PartitionReader:
     def _messages(self, most: int, timeout_s: float) -> list[Message]:
         """Each batch has a fixed cost, so a light flow is gathered. A lone record comes at once."""
         fetching = any(partition.fetching for partition in self.partitions.values())
-        if self.full or not (fetching and timeout_s):
+        if self.full:
+            return self.consumer.consume(most, min(timeout_s, _BACKLOG_WAIT_S))
+        if not (fetching and timeout_s):
             return self.consumer.consume(most, timeout_s)
         if self._flowing:
             return self.consumer.consume(most, _GATHER_S)

@@ -83,7 +83,10 @@ class EventReader:
             time.sleep(timeout_s)
             return False
         if not self._waiting:
-            self._waiting += self._consume(reader, timeout_s)
+            # Records that the process has in hand must not wait for more to come.
+            self._waiting += self._consume(
+                reader, 0 if self._sent and not reader.full else timeout_s
+            )
         any_read = bool(self._sent) or any(fetch.values for fetch in self._waiting)
         if self._process:
             self._take_turn(self._process)
