@@ -38,10 +38,10 @@ def cpu_ms(work):
 
 def measure(segments):
     monitor, writer = full_monitor(segments), Exposition()
-    writer.render(monitor.snapshot())
+    writer.parts(monitor.snapshot())
     snapshot = changed_snapshot(monitor, segments)
-    all_changed, text = cpu_ms(lambda: writer.render(snapshot))
-    none_changed, _ = cpu_ms(lambda: writer.render(snapshot))
+    all_changed, text = cpu_ms(lambda: b"".join(writer.parts(snapshot)))
+    none_changed, _ = cpu_ms(lambda: b"".join(writer.parts(snapshot)))
     report = Report("", changed_snapshot(monitor, segments))
     view, _ = cpu_ms(lambda: LivePage().get("/view.json", {}, report))
     offline = "not measured"

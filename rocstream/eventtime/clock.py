@@ -18,6 +18,7 @@ from rocstream.eventtime.consensus import (
     BLOCK_EVENTS,
     EVENTS_TO_A_STRAY,
     LATENESS_S,
+    LONGEST_LULL_S,
     REACH,
     Consensus,
 )
@@ -220,7 +221,8 @@ class Clock:
             self._count(
                 "ahead", times[ended] > limit[trusted_rows[trusted_rows.searchsorted(ended)]]
             )
-            self._count("behind", np.append(self._run, times[ended]) < self.first_times[0])
+            earliest = self.first_times[0] - LONGEST_LULL_S
+            self._count("behind", np.append(self._run, times[ended]) < earliest)
             self._run = _NO_TIMES
         self._run = np.concatenate([self._run, times[rows]])[-_MAX_SUSPECTS:]
 
@@ -248,6 +250,9 @@ class Clock:
                 self._before_doubt = self.trusted
             self.trust(self.now if quiet_s == math.inf else min(self._likely(), self.now))
         if quiet_s == math.inf:
+            # The sequence may have ended in one of its quiet nights.
+            limit = self._consensus.time + self._consensus.usual_lull_s()
+            self.trust(self._run.max(where=self._run <= limit, initial=self.trusted))
             self._count("ahead", self._run > self.trusted)
             self._run = _NO_TIMES
         dense = self._consensus.spreads and self._consensus.spreads[-1] < APART_S / 4

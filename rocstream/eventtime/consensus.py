@@ -26,6 +26,11 @@ REACH = 12
 _CONFIRMING_BLOCKS, _REFUTING_BLOCKS = 64, 32
 # A whole block that lies this far before those that follow it has times such as zero.
 AGES_S = 10 * 365 * 86_400.0
+LONGEST_LULL_S = 3 * 86_400.0
+"""A night or a weekend may hold only a few events, and those are no strays."""
+# Traffic that stops each day does so within this long of the same time.
+_DAY_S, _CLOSING_S = 86_400.0, 1800.0
+_KEPT_LULLS = 32
 
 
 @dataclass
@@ -48,6 +53,8 @@ class Consensus:
     supporting_blocks: int = 0
     refuting_blocks: int = 0
     """Since the last jump: the blocks that kept to it, and those in a row that ignored it."""
+    lulls: list[list[float]] = field(default_factory=list)
+    """The latest blocks that lay out of reach: the time agreed before each, and its distance."""
 
     def take(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """Given the quartiles of further blocks, the agreed time and the reach after each."""
@@ -81,8 +88,26 @@ class Consensus:
             self.blocks += len(lowest)
             self.supporting_blocks += len(lowest) - int(np.count_nonzero(behind))
             self.jumping_blocks, self.refuting_blocks = 0, len(lowest) - 1 - last_other
+        self._note_lulls(agreed[:-1], upper - agreed[:-1], reaches)
         self.time, self.reach = float(agreed[-1]), float(reaches[-1])
         return agreed[1:], reaches
+
+    def _note_lulls(self, agreed: Floats, leads_s: Floats, reaches: Floats) -> None:
+        if leads_s.max() > APART_S:
+            reached = np.maximum(np.append(self.reach, reaches[:-1]), APART_S)
+            found = (reached < leads_s) & (leads_s <= LONGEST_LULL_S)
+            self.lulls += np.array([agreed, leads_s]).T[found][-_KEPT_LULLS:].tolist()
+            del self.lulls[:-_KEPT_LULLS]
+
+    def usual_lull_s(self) -> float:
+        """How far events have run ahead at this time of day on earlier days, with some to spare."""
+        leads_s = (
+            lead_s
+            for start, lead_s in self.lulls
+            if self.time - start > _DAY_S / 2
+            and abs(math.remainder(self.time - start, _DAY_S)) <= _CLOSING_S + self.reach
+        )
+        return 1.5 * max(leads_s, default=0.0)
 
     def _begin(self, uppers: Floats, spreads: Floats) -> None:
         lowers = uppers - spreads

@@ -27,9 +27,6 @@ class Exposition:
         self._models, self._segments = SeriesCache(_series_lines), SeriesCache(_series_lines)
         self._segments_text: tuple[list[SeriesResult], bytes] = [], b""
 
-    def render(self, snapshot: Snapshot) -> bytes:
-        return b"".join(self.parts(snapshot))
-
     def parts(self, snapshot: Snapshot) -> tuple[bytes, bytes]:
         """The text of the segments comes apart, as it is long and changes less often.
 

@@ -62,6 +62,36 @@ def test_a_run_of_strays_is_outlived_and_counted(start):
     assert np.array_equal(stamps[start + 150 : 7000], clean[start + 150 : 7000])
 
 
+def office_hours(rng, first_hour, last_hour, per_day, night_share):
+    """Five days and a bit. From 20:00 to 8:00 only a share of the traffic comes."""
+    hours = np.sort(rng.uniform(first_hour, 5 * 24 + last_hour, 10 * per_day))
+    is_day = (hours % 24 > 8) & (hours % 24 < 20)
+    return NOON - DAY / 2 + 3600 * hours[is_day | (rng.random(len(hours)) < night_share)]
+
+
+@pytest.mark.parametrize("per_day", [2000, 50_000])
+@pytest.mark.parametrize("night_share", [0.1, 0.01, 0.001])
+@pytest.mark.parametrize("last_hour", [20.5, 23, 30])
+def test_the_few_events_of_a_first_and_a_last_night_are_no_strays(per_day, night_share, last_hour):
+    times, clock = (
+        office_hours(np.random.default_rng(0), 1, last_hour, per_day, night_share),
+        Clock(),
+    )
+    for part in np.array_split(times, 7):
+        clock.see(part)
+        clock = unpack("clock", pack("clock", clock.state()), Clock.from_state)
+    clock.settle(math.inf)
+    assert (clock.now, clock.misdated) == (times[-1], {})
+
+
+@pytest.mark.parametrize(("last_hour", "ahead_s"), [(15, 5 * 3600), (20, 2 * DAY)])
+def test_quiet_nights_excuse_no_strays_at_another_hour_or_past_their_length(last_hour, ahead_s):
+    times, clock = office_hours(np.random.default_rng(0), 9, last_hour, 50_000, 0.0001), Clock()
+    clock.see(np.append(times, times[-1] + ahead_s + np.arange(3)))
+    clock.settle(math.inf)
+    assert (clock.now, clock.misdated) == (times[-1], {"ahead": 3})
+
+
 def test_a_stream_that_resumes_after_a_month_is_followed():
     times, clock = NOON + np.arange(51_000.0), Clock()
     times[50_000:] += 30 * DAY

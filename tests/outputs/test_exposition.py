@@ -20,7 +20,7 @@ from tests.serving import Metrics
 
 
 def scrape(snapshot):
-    return Metrics.parse(Exposition().render(snapshot).decode())
+    return Metrics.parse(b"".join(Exposition().parts(snapshot)).decode())
 
 
 def test_the_text_is_what_the_client_would_write():
@@ -31,7 +31,7 @@ def test_the_text_is_what_the_client_would_write():
         snapshot = replace(with_fields(monitor.snapshot()), incidents=(incident("a"),))
         registry = CollectorRegistry()
         registry.register(MonitorCollector(SimpleNamespace(snapshot=lambda held=snapshot: held)))
-        ours, theirs = writer.render(snapshot).decode(), generate_latest(registry).decode()
+        ours, theirs = b"".join(writer.parts(snapshot)).decode(), generate_latest(registry).decode()
         assert Metrics.parse(ours) == Metrics.parse(theirs)
         comments = [
             {line for line in text.split("\n") if line[:1] == "#"} for text in (ours, theirs)
