@@ -66,11 +66,11 @@ class RunningSums:
         """The running sums at these marks, which must be among those kept."""
         return self.sums.take(self.marks.searchsorted(marks), axis=-1)
 
-    def pick(self, measures: Ints, marks: Ints) -> Floats:
+    def pick(self, measures: Ints | int, marks: Ints | int) -> Floats:
         """The running sums of one measure at each of these marks."""
         return self.sums[:, measures, self.marks.searchsorted(marks)]
 
-    def fact(self, which: int, marks: Ints | int) -> Any:
+    def fact(self, which: int | slice, marks: Ints | int) -> Any:
         return self.facts[which, self.marks.searchsorted(marks)]
 
     def windows(self, first: int) -> Windows:

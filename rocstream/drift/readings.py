@@ -15,6 +15,8 @@ from rocstream.drift.rules import Rule
 from rocstream.drift.usual import Usual
 from rocstream.drift.watch import Watch
 
+_DIGITS = 9
+
 
 class Finding(NamedTuple):
     """An alarm or a recovery, with what incidents need to know of it."""
@@ -60,9 +62,20 @@ def began_at(history: RunningSums, mark: int, timed: bool) -> float:
     return max(float(history.fact(BEGAN if timed else PLACE, mark)), 0.0 if not timed else -np.inf)
 
 
-def read(
+class StretchSums(NamedTuple):
+    """What a `StretchReading` is worked out from."""
+
+    window: Floats
+    baseline: Floats
+    spread: float
+    wander: float
+    is_auc: bool
+    events: float
+
+
+def stretch_sums(
     watch: Watch, measure: int, since: float, until: float, place: float, timed: bool
-) -> StretchReading | None:
+) -> StretchSums | None:
     """The stretch nearest to these bounds, as it was known at `place`. None if nothing was.
 
     The place must lie within the last step, so that the answer does not depend on batching.
@@ -73,8 +86,9 @@ def read(
     baseline = usual.baseline[:, measure]
     if not (block and baseline[WEIGHT]):
         return None
-    begins = history.fact(BEGAN if timed else PLACE, marks[:-1]).clip(min=-1e18 if timed else 0)
-    ends = history.fact(WHEN if timed else PLACE, marks[1:])
+    facts = history.fact(slice(None), marks)
+    begins = np.maximum(facts[BEGAN if timed else PLACE, :-1], -1e18 if timed else 0)
+    ends = facts[WHEN if timed else PLACE, 1:]
     # Old marks lie far apart. A span between two counts if most of it, or else half, is inside.
     for part in (0.2, 0.5):
         margin = part * (ends - begins)
@@ -82,21 +96,30 @@ def read(
             break
     else:
         return None
-    start, end = int(marks[inside[0]]), int(marks[inside[-1] + 1])
-    window = (history.at(end) - history.at(start))[:, measure]
+    first, last = inside[0], inside[-1] + 1
+    window = history.pick(measure, marks[last]) - history.pick(measure, marks[first])
     if noise.size(window) < 1:
         return None
-    spread, is_auc = usual.spread[measure], watch.measures[measure].is_auc
+    wander = float(usual.wander(np.array(measure), marks[last] - marks[first]))
+    events, is_auc = facts[EVENTS, last] - facts[EVENTS, first], watch.measures[measure].is_auc
+    return StretchSums(window, baseline, usual.spread[measure], wander, is_auc, events)
+
+
+def read(stretches: Sequence[StretchSums]) -> list[StretchReading]:
+    """A thousand cost little more than one."""
+    if not stretches:
+        return []
+    columns = (np.array(column).T for column in zip(*stretches, strict=True))
+    window, baseline, spread, wander, is_auc, events = columns
     gap, current = Gap.between(window, baseline, spread), noise.mean(window)
-    wander = usual.wander(np.array([measure]), np.array([end - start]))[0]
     numbers = (
         *(gap.usual, current),
         *noise.band(gap.usual, spread / gap.window_size, wander, is_auc),
         *(gap.z_of(wander, is_auc), gap.z_sampling),
         np.sqrt(spread * noise.coin((gap.usual + current) / 2) / gap.window_size),
-        history.fact(EVENTS, end) - history.fact(EVENTS, start),
+        events,
     )
-    return StretchReading(*map(reported, numbers))
+    return [*map(StretchReading._make, np.array(numbers).T.round(_DIGITS).tolist())]
 
 
 def recent(
@@ -137,4 +160,4 @@ def period_band(usual: Usual, hours_s: Floats, size: float, blocks: float) -> tu
 
 def reported(value: float | Floats) -> float:
     """Rounded, so that the order in which events were summed does not show."""
-    return round(float(value), 9)
+    return round(float(value), _DIGITS)

@@ -16,7 +16,7 @@ from rocstream.drift.cuts import class_cuts, decile_cuts
 from rocstream.drift.history import EVENTS, PLACE, WHEN
 from rocstream.drift.label_sums import label_sums
 from rocstream.drift.panes import BinnedPane, Run
-from rocstream.drift.readings import Finding, StretchReading, began_at, read, recent, reported
+from rocstream.drift.readings import Finding, StretchSums, began_at, recent, reported, stretch_sums
 from rocstream.drift.results import Change, Kind, KindStatus, TrackReading
 from rocstream.drift.score_sums import cell_rates, population_stability, score_sums
 from rocstream.drift.settings import DriftSettings
@@ -113,8 +113,8 @@ class Track(ABC):
         rule, alarm = rules.BY_NAME[kind], self.watch.standings[kind].alarm
         return _size(rule, alarm, self.watch.history.sums[..., -1]) if alarm else math.nan
 
-    def read(self, measure: int, since: float, until: float, place: float) -> StretchReading | None:
-        return read(self.watch, measure, since, until, place, self.time_s is not None)
+    def stretch(self, measure: int, since: float, until: float, place: float) -> StretchSums | None:
+        return stretch_sums(self.watch, measure, since, until, place, self.time_s is not None)
 
     def reading(self) -> TrackReading:
         """The same object until another block is complete."""

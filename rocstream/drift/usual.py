@@ -100,7 +100,7 @@ class Usual(NamedTuple):
 
 def _between_scales(table: Floats, measures: Ints, lengths: Ints) -> Floats:
     if not table.any():
-        return np.zeros(np.broadcast_shapes(measures.shape, lengths.shape))
+        return np.zeros(np.broadcast(measures, lengths).shape)
     scale = np.minimum(np.log2(np.maximum(lengths, 1)), table.shape[1] - 1)
     low, high = table[measures, scale.astype(int)], table[measures, np.ceil(scale).astype(int)]
     value: Floats = low + (high - low) * (scale % 1)

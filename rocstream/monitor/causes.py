@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift import measures as m
 from rocstream.drift.feed import DriftFeed
-from rocstream.drift.readings import StretchReading
+from rocstream.drift.readings import StretchReading, read
 from rocstream.drift.tracks import Track
 from rocstream.snapshot import SeriesKey
 
@@ -34,21 +34,26 @@ class Stretch(NamedTuple):
     """Where the alarm came. The longer that took, the less sure the stretch's start is."""
 
     def read(self, key: SeriesKey, measure: int, labelled: bool = True) -> StretchReading | None:
-        feed = self.feeds.get(key)
-        track = feed and (feed.labels if labelled else feed.scores)
-        return track.read(measure, *self[1:4]) if isinstance(track, Track) else None
+        return self.read_all([key], measure, labelled).get(key)
 
     def read_all(self, keys: Iterable[SeriesKey], measure: int, labelled: bool = True) -> Readings:
-        return {key: it for key in keys if (it := self.read(key, measure, labelled))}
+        found = {}
+        for key in keys:
+            feed = self.feeds.get(key)
+            track = feed and (feed.labels if labelled else feed.scores)
+            if isinstance(track, Track) and (sums := track.stretch(measure, *self[1:4])):
+                found[key] = sums
+        return dict(zip(found, read([*found.values()]), strict=True))
 
-    def parts(self, like: SeriesKey) -> list[SeriesKey]:
+    def parts(self, like: SeriesKey, among: Iterable[SeriesKey] | None = None) -> list[SeriesKey]:
         """The segments and versions of the same class as this series, by field."""
-        keys = (it for it in self.feeds if it.segment is not None and it not in self.taken)
+        keys = self.feeds if among is None else among
+        keys = (it for it in keys if it.segment is not None and it not in self.taken)
         return sorted((it for it in keys if it.class_name == like.class_name), key=_by_field)
 
     def versions(self, like: SeriesKey) -> list[SeriesKey]:
         """Those that had begun to serve."""
-        keys = (key for key in self.parts(like) if key.field == VERSION_FIELD)
+        keys = self.parts(like, [key for key in self.feeds if key.field == VERSION_FIELD])
         return [key for key in keys if self.feeds[key].activity.first <= self.place]
 
     def new_versions(self, like: SeriesKey) -> list[SeriesKey]:
@@ -197,7 +202,8 @@ def sentence(
     """One plain sentence on an incident. `keys` are its causes, or else its whole series."""
     places = [_name(key) for key in keys if key.segment is not None]
     if len(places) > 3:
-        places[2:] = [f"{len(places) - 2} more segments"]
+        least = "at least " * (len(places) >= _MAX_CAUSES)
+        places[2:] = [f"{least}{len(places) - 2} more segments"]
     where = f" in {' and '.join(places)}" if places else ""
     if keys[0].class_name is not None:
         where = f" for class {keys[0].class_name}{where}"

@@ -7,10 +7,12 @@ So incidents do not depend on how far each series has been tested ahead.
 import logging
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, replace
-from functools import partial
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from sortedcontainers import SortedKeyList
 
 from rocstream.batch import VERSION_FIELD
 from rocstream.drift import measures as m
@@ -36,6 +38,18 @@ _SLOT_REST_S = 900
 _SEGMENT_SLEEP_S = 3 * DAY_S
 
 
+class _Look(NamedTuple):
+    """When a symptom is next looked at, or an incident's causes are next checked for events."""
+
+    place: float
+    rank: tuple[bool, str, str, str]
+    name: str
+    subject: Symptom | Case
+
+
+_turn = itemgetter(0, 1, 2)
+
+
 class Incidents:
     def __init__(self, model: str, feeds: Mapping[SeriesKey, DriftFeed]) -> None:
         self._model, self._feeds = model, feeds
@@ -53,29 +67,38 @@ class Incidents:
     def take(self, findings: list[tuple[SeriesKey, Finding]]) -> None:
         """Go through what all series have found in one step, and look again at what is open."""
         waiting = deque(sorted(findings, key=lambda it: (it[1].place, _rank(it[0]))))
+        # A fault that is everywhere has a symptom in each segment, so these are kept in order.
+        symptoms = self._symptoms.values()
+        looks = SortedKeyList((look for it in symptoms for look in self._next_look(it)), _turn)
         while waiting or self._symptoms:
-            looks = [
-                (place, _rank(it.key), it.rule, partial(self._look, it))
-                for it in self._symptoms.values()
-                if (place := self._place_of(it.key, it.rule, it.next_look)) is not None
-            ]
-            looks += [
-                (
-                    place,
-                    _rank(case.holders[0]),
-                    str(case.number),
-                    partial(self._check_serving, case),
-                )
-                for case in self._open_cases()
-                if (place := self._next_check(case)) is not None
-            ]
-            look = min(looks, key=lambda it: it[:3], default=None)
-            if waiting and (look is None or waiting[0][1].place <= look[0]):
-                self._take(*waiting.popleft())
+            look = min([*looks[:1], *self._next_checks()], key=_turn, default=None)
+            if waiting and (look is None or waiting[0][1].place <= look.place):
+                if begun := self._take(*waiting.popleft()):
+                    looks.update(self._next_look(begun))
             elif look is None:
                 break
+            elif isinstance(subject := look.subject, Case):
+                self._check_serving(subject, look.place)
             else:
-                look[3](look[0])
+                del looks[0]
+                if not self._has_recovered(subject):
+                    self._look(subject, look.place)
+                    looks.update(self._next_look(subject))
+
+    def _has_recovered(self, symptom: Symptom) -> bool:
+        return self._symptoms.get((symptom.key, symptom.rule)) is not symptom
+
+    def _next_look(self, symptom: Symptom) -> Iterator[_Look]:
+        """Nothing, if its series has not come that far."""
+        if (place := self._place_of(symptom.key, symptom.rule, symptom.next_look)) is not None:
+            yield _Look(place, _rank(symptom.key), symptom.rule, symptom)
+
+    def _next_checks(self) -> Iterator[_Look]:
+        for case in self._open_cases():
+            if case.watched and (whole := whole_of(case.holders[0])) in self._feeds:
+                place = self._place_of(whole, "score", case.checked_block + 1)
+                if place is not None:
+                    yield _Look(place, _rank(case.holders[0]), str(case.number), case)
 
     def _place_of(self, key: SeriesKey, rule: str, block: int) -> float | None:
         """Where this block ended, if it has."""
@@ -84,7 +107,8 @@ class Incidents:
             return float(track.watch.history.fact(PLACE, block))
         return None
 
-    def _take(self, key: SeriesKey, finding: Finding) -> None:
+    def _take(self, key: SeriesKey, finding: Finding) -> Symptom | None:
+        """Returns the symptom that the finding begins, if any."""
         rule, name = finding.rule, finding.rule.name
         if name != "roc_auc" or not finding.change.drifting:
             self._record(key, finding)
@@ -95,6 +119,8 @@ class Incidents:
             symptom = Symptom(key, name, finding.since, finding.block, finding.block + 1)
             self._symptoms[key, name] = symptom
             self._judge(symptom, finding.place, finding)
+            return symptom
+        return None
 
     def _record(self, key: SeriesKey, finding: Finding) -> None:
         if self._feeds[key].record(finding) and finding.change.kind not in self.withheld:
@@ -167,8 +193,9 @@ class Incidents:
 
     def _leading(self, case: Case, rule: str) -> list[Symptom]:
         """The open symptoms whose recovery would end an incident."""
-        found = [it for it in self._symptoms.values() if (it.case, it.rule) == (case.number, rule)]
-        return [it for it in found if it.key in case.holders] or found
+        found = [it for it in self._symptoms.values() if it.case == case.number and it.rule == rule]
+        holders = set(case.holders)
+        return [it for it in found if it.key in holders] or found
 
     def _recover(self, symptom: Symptom, finding: Finding) -> None:
         for case in self._open_cases():
@@ -180,11 +207,6 @@ class Incidents:
                     it.key in case.holders or not leads for it in self._leading(case, symptom.rule)
                 ):
                     self._close(case, finding.place, "recovered", finding.since)
-
-    def _next_check(self, case: Case) -> float | None:
-        if not case.watched or whole_of(case.holders[0]) not in self._feeds:
-            return None
-        return self._place_of(whole_of(case.holders[0]), "score", case.checked_block + 1)
 
     def _check_serving(self, case: Case, place: float) -> None:
         """After each block of the whole model's scores, see whether the causes have had any."""

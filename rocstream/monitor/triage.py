@@ -135,11 +135,24 @@ def fits(case: Case, symptom: Symptom, stretch: Stretch) -> bool:
         return symptom.rule != "vanished" or "vanished" in case.alarmed
     if symptom.key.segment is None:
         return reading.fall < 2 * depth * case.share * len(found)
+    if _may_be_as_old(case, symptom, stretch, reading.fall):
+        return True
     if symptom.key.field == found[-1].field:
         return False
     # Segments of other fields overlap the causes, and fall with them.
     stretch_parts = stretch.read_all(stretch.parts(symptom.key), m.AUC)
     return reading.fall < depth / 2 or causes.culprits(stretch_parts, 1.0)[:1] != [symptom.key]
+
+
+def _may_be_as_old(case: Case, symptom: Symptom, stretch: Stretch, fall: float) -> bool:
+    """Whether a segment was serving when an incident began, and was not seen to be well since.
+
+    A small segment has few blocks, so the start of its symptom can be far too late.
+    """
+    if stretch.feeds[symptom.key].activity.first > case.since:
+        return False
+    between = stretch._replace(since=case.since, until=symptom.since).read(symptom.key, m.AUC)
+    return between is None or between.fall + CLEAR * between.error > fall / 2
 
 
 def decides(feeds: Feeds, case: Case, rule: str, place: float) -> bool:

@@ -245,6 +245,19 @@ def test_two_faults_in_two_segments_are_two_incidents(timed):
     assert (first.alarm_time is not None) == timed
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("segments", "broken"), [(12, 4), (60, 20)])
+def test_one_fault_in_segments_of_all_sizes_is_one_incident(segments, broken, seed):
+    traffic = Traffic(seed, days=12, daily=30_000)
+    shares = 1 / np.arange(1, segments + 1)
+    shop = traffic.rng.choice(segments, len(traffic.time), p=shares / shares.sum())
+    traffic.fields["shop"] = shop
+    traffic.mix_up(traffic.during(10.5) & (shop % (segments // broken) == 1))
+    (incident,) = traffic.run().incidents()
+    assert all(int(shop) % (segments // broken) == 1 for _, shop in blamed(incident))
+    assert ("at least 8 more segments" in incident.summary) == (broken > 10)
+
+
 def test_many_segments_are_as_quiet_as_none():
     traffic = Traffic(days=6, daily=60_000, swing=0.0, wander=0.0)
     traffic.by("shop", 120)
