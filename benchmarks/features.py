@@ -45,6 +45,14 @@ def by_each(rows, _):
     return Case(rows.with_columns(**columns), {"by_each": [*FIVE_FIELDS]})
 
 
+def incident(rows, _):
+    """For the last third of the time, a tenth of the segments rank backwards."""
+    segment = pl.Series(np.random.default_rng(0).integers(1000, size=len(rows)))
+    broken = (pl.col("id") > 2 / 3 * len(rows)) & (segment % 10 == 0)
+    score = pl.when(broken).then(1 - pl.col("score")).otherwise("score")
+    return Case(rows.with_columns(segment=segment, score=score), {"by": "segment"})
+
+
 def versions(rows, _):
     version = "v" + (pl.col("id") * 10 // len(rows)).cast(str)
     return Case(rows.with_columns(model_version=version), {"by": "segment"})
@@ -86,6 +94,7 @@ def tensors(rows, folder):
 FEATURES = {
     "8 segments": plain,
     "`--by-each` on five fields, 50 segments": by_each,
+    "1,000 segments, with an incident": incident,
     "10 versions": versions,
     "a join with 5% corrections": corrections,
     "`--period hour`": periods,

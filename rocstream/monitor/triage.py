@@ -152,7 +152,7 @@ def _may_be_as_old(case: Case, symptom: Symptom, stretch: Stretch, fall: float) 
     if stretch.feeds[symptom.key].activity.first > case.since:
         return False
     between = stretch._replace(since=case.since, until=symptom.since).read(symptom.key, m.AUC)
-    return between is None or between.fall + CLEAR * between.error > fall / 2
+    return between is None or max(between.fall, 0.0) + CLEAR * between.error > fall / 2
 
 
 def decides(feeds: Feeds, case: Case, rule: str, place: float) -> bool:
