@@ -32,7 +32,7 @@ from rocstream.sources.files import STDIN
 from rocstream.sources.inbox import Inbox
 from rocstream.sources.parts import is_remote
 
-# Waking from sleep is slow, so the loop turns no more often than it may publish.
+# Each waking costs processor time, and results are published at most four times a second anyway.
 _POLL_S = 0.25
 
 

@@ -61,7 +61,7 @@ class Evidence:
         self._swings = np.maximum(swings, columns[7])
         known = usual.baseline[WEIGHT] > 0
         self._unit = np.where(known, usual.spread * noise.coin(self.level), np.inf)[:, None]
-        # A rise times the first of these, or else the second, is the harm that it does.
+        # Two signs for each measure: twice the one that is harmful, or both if either way is.
         self._ways = np.where(self.direction, self.direction, [[1], [-1]])[..., None]
 
     def rough_z(self, sums: Floats) -> Floats:

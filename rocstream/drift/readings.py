@@ -106,7 +106,7 @@ def stretch_sums(
 
 
 def read(stretches: Sequence[StretchSums]) -> list[StretchReading]:
-    """A thousand cost little more than one."""
+    """The reading of each stretch. Many at once cost little more than one."""
     if not stretches:
         return []
     columns = (np.array(column).T for column in zip(*stretches, strict=True))

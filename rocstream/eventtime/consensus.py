@@ -28,8 +28,9 @@ _CONFIRMING_BLOCKS, _REFUTING_BLOCKS = 64, 32
 AGES_S = 10 * 365 * 86_400.0
 LONGEST_LULL_S = 3 * 86_400.0
 """A night or a weekend may hold only a few events, and those are no strays."""
-# Traffic that stops each day does so within this long of the same time.
-_DAY_S, _CLOSING_S = 86_400.0, 1800.0
+_DAY_S = 86_400.0
+# Traffic that stops each day may do so this much sooner or later, and for this many times as long.
+_LULL_SLACK_S, _LULL_STRETCH = 1800.0, 1.5
 _KEPT_LULLS = 32
 
 
@@ -54,7 +55,7 @@ class Consensus:
     refuting_blocks: int = 0
     """Since the last jump: the blocks that kept to it, and those in a row that ignored it."""
     lulls: list[list[float]] = field(default_factory=list)
-    """The latest blocks that lay out of reach: the time agreed before each, and its distance."""
+    """For each recent block that lay out of reach: the time then agreed, and the block's lead."""
 
     def take(self, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
         """Given the quartiles of further blocks, the agreed time and the reach after each."""
@@ -100,14 +101,16 @@ class Consensus:
             del self.lulls[:-_KEPT_LULLS]
 
     def usual_lull_s(self) -> float:
-        """How far events have run ahead at this time of day on earlier days, with some to spare."""
-        leads_s = (
-            lead_s
-            for start, lead_s in self.lulls
-            if self.time - start > _DAY_S / 2
-            and abs(math.remainder(self.time - start, _DAY_S)) <= _CLOSING_S + self.reach
-        )
-        return 1.5 * max(leads_s, default=0.0)
+        """How far events may run ahead now, as they did at this hour on earlier days.
+
+        The day with the shortest lull decides, so that a weekend does not excuse a weekday.
+        """
+        by_day: dict[int, float] = {}
+        for start, lead_s in self.lulls:
+            days = round((self.time - start) / _DAY_S)
+            if days and abs(self.time - start - days * _DAY_S) <= _LULL_SLACK_S + self.reach:
+                by_day[days] = max(by_day.get(days, 0.0), lead_s)
+        return _LULL_STRETCH * min(by_day.values(), default=0.0)
 
     def _begin(self, uppers: Floats, spreads: Floats) -> None:
         lowers = uppers - spreads

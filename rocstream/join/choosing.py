@@ -85,6 +85,7 @@ class Candidates(NamedTuple):
         rivals = has_rival.nonzero()[0]
         order = self.labels["order"][rivals]
         order -= order.min(initial=np.iinfo(np.int64).max)
+        # One number for each row sorts it by its prediction, and then by the order read.
         rivals = rivals[(self.places[rivals] * (order.max(initial=0) + 1) + order).argsort()]
         # Labels are mostly read in the order of the keys too, which spares a far slower sort.
         places, columns = self.places[rivals], [key[rivals] for key in keys]

@@ -167,7 +167,7 @@ class Engine:
         self._now = max((model.now.scored for model in self._models.values()), default=before)
         times = batch.time
         ends = [_ends(batch, rows) for rows in rows_of.values()]
-        # Each stretch between two of those rows is searched for its newest time only once.
+        # The batch is cut at all of these ends, so that each time in it is looked at only once.
         edges = sorted({0, *(end for pair in ends for end in pair)})
         stretches = (float(times[start:end].max()) for start, end in pairwise(edges))
         newest = dict(zip(edges, accumulate(stretches, max, initial=before), strict=True))

@@ -58,20 +58,17 @@ class Pipeline:
         self._rejections = RejectionLog()
         self._acceptances: list[Acceptance] = []
         self._latest: Source | None = None
+        self._asked_at = dict.fromkeys(sources, time.monotonic())
 
     def step(self, timeout_s: float) -> bool:
         """Read from the first source that is at work, waiting only for the likeliest."""
-        sources = [source for source in self.sources if not source.finished]
-        if self.joining:
-            # The one furthest behind reads, so that neither side of the join piles up.
-            sources.sort(key=self._passed)
-        else:
-            # They take turns, so that one which never pauses cannot shut the others out.
-            sources.sort(key=lambda source: source is self._latest)
+        sources = self._in_turn(timeout_s)
         likeliest = self._latest if self._latest in sources else next(reversed(sources), None)
         deliveries = None
         for source in sources:
-            if (deliveries := source.read(timeout_s if source is likeliest else 0)) is not None:
+            deliveries = source.read(timeout_s if source is likeliest else 0)
+            self._asked_at[source] = time.monotonic()
+            if deliveries is not None:
                 self._latest = source
                 break
         for delivery in deliveries or ():
@@ -79,10 +76,21 @@ class Pipeline:
         self.advance()
         return deliveries is not None
 
+    def _in_turn(self, patience_s: float) -> list[Source]:
+        """The sources in the order in which to ask them. None shuts another out for long."""
+        sources = [source for source in self.sources if not source.finished]
+        if not self.joining:
+            return sorted(sources, key=self._asked_at.__getitem__)
+        # The one furthest behind reads, so that neither side of the join piles up. But a live one
+        # may stay behind for ever, as late labels do, so it lets those pass that have waited.
+        sources.sort(key=self._passed)
+        end = next((place + 1 for place, it in enumerate(sources) if it.behind), len(sources))
+        lately = time.monotonic() - patience_s
+        return sorted(sources[:end], key=lambda it: self._asked_at[it] > lately) + sources[end:]
+
     def _passed(self, source: Source) -> float:
-        """An idle source counts as furthest behind, as only a read can show that it has woken."""
         holding = (standing for standing in source.standings() if not standing.idle)
-        return min(map(self._timekeeper.passed, holding), default=-math.inf)
+        return min(map(self._timekeeper.passed, holding), default=math.inf)
 
     def take(self, delivery: Delivery) -> None:
         for acceptance in self._acceptances[::-1]:

@@ -76,7 +76,15 @@ def test_standard_input_shows_events_as_they_come(tmp_path):
 @pytest.mark.parametrize("options", [(), ("--id=id",)])
 def test_a_followed_file_is_read_while_posts_never_pause(tmp_path, options):
     def event(number, model):
-        return {"id": number, "label": number % 2, "score": 0.5, "model": model}
+        """The posts stay behind the file in event time."""
+        seconds = 1.7e9 + number / 1000 + 3600 * (model == "filed")
+        return {
+            "id": number,
+            "label": number % 2,
+            "score": 0.5,
+            "model": model,
+            "timestamp": seconds,
+        }
 
     path, done = tmp_path / "events.jsonl", threading.Event()
     path.write_bytes(json_lines([event(0, "filed")]))

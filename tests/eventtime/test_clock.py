@@ -92,6 +92,14 @@ def test_quiet_nights_excuse_no_strays_at_another_hour_or_past_their_length(last
     assert (clock.now, clock.misdated) == (times[-1], {"ahead": 3})
 
 
+def test_a_weekend_excuses_no_stray_on_a_weekday():
+    times, clock = office_hours(np.random.default_rng(0), 9, 20, 50_000, 0), Clock()
+    times[times > NOON + 2.5 * DAY] += 2 * DAY
+    clock.see(np.append(times, times[-1] + 2 * DAY))
+    clock.settle(math.inf)
+    assert (clock.now, clock.misdated) == (times[-1], {"ahead": 1})
+
+
 def test_a_stream_that_resumes_after_a_month_is_followed():
     times, clock = NOON + np.arange(51_000.0), Clock()
     times[50_000:] += 30 * DAY

@@ -32,13 +32,13 @@ _RETRY_S = 1.0
 # Fewer records are parsed in less time than a process takes to start.
 _PROCESS_RECORDS = 400_000
 _PROCESS_IDLE_S = 30.0
-# Messages form no cycles. The collector would walk each that the process has in hand, for nothing.
+# Messages form no cycles, yet the garbage collector would walk all that await the parsing process.
 _USUAL_COLLECTIONS, _RARE_COLLECTIONS = gc.get_threshold(), (6 * _BATCH_EVENTS,)
 _NEEDS_REGISTRY = "the value begins as Avro or Protobuf does; name the --schema-registry"
 
 
 class TopicRecords:
-    """What one fetch brought from one topic. All but `fetches` leave out the tombstones."""
+    """What one fetch brought from one topic. Only `fetches` still holds the tombstones."""
 
     def __init__(self, topic: str, fetches: Sequence[Fetched]) -> None:
         self.topic, self.fetches = topic, fetches
