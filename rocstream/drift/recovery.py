@@ -13,6 +13,9 @@ from rocstream.drift.standings import Alarm
 # A window must improve on its episode by this many standard errors. It shows no change below the
 # second number, and from the third it shows that the episode goes on.
 _BETTER, _CALM, _STILL_OFF = 3.3, 1.0, 2.5
+# The AUC of a model with no skill varies more than a good one's: by a twelfth for one observation.
+# Over a long episode it may reach this many of those standard errors.
+_LUCK = 4.0
 _LASTING_BLOCKS = 32
 # A deep episode has been shown to be real, so its own sampling variance counts for this much.
 _EPISODE_DOUBT = 0.4
@@ -75,7 +78,9 @@ def find_recovery(
     if rule.of_auc and rule.labelled:
         # A model with no skill has lucky hours too.
         auc = int(np.flatnonzero(is_auc)[0])
-        over &= calm[auc] | (noise.mean(window[:, auc]) - 0.5 > _BETTER * gap.error[auc])
+        luck = _LUCK / np.sqrt(12 * gap.window_size[auc])
+        skill = noise.mean(window[:, auc]) - 0.5
+        over &= calm[auc] | (skill > np.maximum(_BETTER * gap.error[auc], luck))
     harm = np.where(direction, rise * direction, np.abs(rise))
     still_off = (np.abs(away) > _STILL_OFF) & (harm > smallest) & np.isin(rows, rule.measures)
     over &= ~still_off.any(axis=0)

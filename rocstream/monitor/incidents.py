@@ -163,6 +163,9 @@ class Incidents:
             case = next(found, None)
             if case is None and rule == "roc_auc" and causes.versions_are_fine(stretch, key):
                 return
+        if case is None and finding and triage.may_be_a_blip(key, finding, self._open_cases()):
+            symptom.explained_until = finding.until
+            return
         new = case is None
         if case is None:
             case = self._open(stretch.since, place, self._incident(key, stretch.since, place))

@@ -27,6 +27,7 @@ MISSED_EVENTS = 40
 # The standard errors by which a series must still be off, when its episode outlasts an incident.
 _STILL_OFF = 4.0
 _CONFIRMS = 2.0
+_BLIP_BLOCKS = 16
 
 
 @dataclass
@@ -134,7 +135,8 @@ def fits(case: Case, symptom: Symptom, stretch: Stretch) -> bool:
     if symptom.rule != "roc_auc" or reading is None or "roc_auc" not in case.alarmed:
         return symptom.rule != "vanished" or "vanished" in case.alarmed
     if symptom.key.segment is None:
-        return reading.fall < 2 * depth * case.share * len(found)
+        # An alarm picks out the worst of a fall, so only what is beyond its error counts.
+        return reading.fall - CLEAR * reading.error < 2 * depth * case.share * len(found)
     if _may_be_as_old(case, symptom, stretch, reading.fall):
         return True
     if symptom.key.field == found[-1].field:
@@ -153,6 +155,15 @@ def _may_be_as_old(case: Case, symptom: Symptom, stretch: Stretch, fall: float) 
         return False
     between = stretch._replace(since=case.since, until=symptom.since).read(symptom.key, m.AUC)
     return between is None or max(between.fall, 0.0) + CLEAR * between.error > fall / 2
+
+
+def may_be_a_blip(key: SeriesKey, finding: Finding, open_cases: list[Case]) -> bool:
+    """Whether an alarm needs the blocks that follow to confirm it.
+
+    A broken segment lowers the whole model a little, so chance soon takes a short run too low.
+    """
+    brief = finding.rule.name == "roc_auc" and 0 < finding.blocks <= _BLIP_BLOCKS
+    return brief and key.segment is None and any(case.incident.causes for case in open_cases)
 
 
 def decides(feeds: Feeds, case: Case, rule: str, place: float) -> bool:

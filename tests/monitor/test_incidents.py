@@ -33,6 +33,11 @@ class Traffic:
         self.fields[field] = self.rng.integers(values, size=len(self.time))
         return self.fields[field]
 
+    def by_uneven(self, field, values):
+        shares = 1 / np.arange(1, values + 1)
+        self.fields[field] = self.rng.choice(values, len(self.time), p=shares / shares.sum())
+        return self.fields[field]
+
     def during(self, first, last=math.inf):
         return (self.time >= MONDAY + first * DAY) & (self.time < MONDAY + last * DAY)
 
@@ -249,13 +254,22 @@ def test_two_faults_in_two_segments_are_two_incidents(timed):
 @pytest.mark.parametrize(("segments", "broken"), [(12, 4), (60, 20)])
 def test_one_fault_in_segments_of_all_sizes_is_one_incident(segments, broken, seed):
     traffic = Traffic(seed, days=12, daily=30_000)
-    shares = 1 / np.arange(1, segments + 1)
-    shop = traffic.rng.choice(segments, len(traffic.time), p=shares / shares.sum())
-    traffic.fields["shop"] = shop
+    shop = traffic.by_uneven("shop", segments)
     traffic.mix_up(traffic.during(10.5) & (shop % (segments // broken) == 1))
     (incident,) = traffic.run().incidents()
     assert all(int(shop) % (segments // broken) == 1 for _, shop in blamed(incident))
     assert ("at least 8 more segments" in incident.summary) == (broken > 10)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_segment_that_stays_broken_pages_once_and_hides_no_later_fault(seed):
+    traffic = Traffic(seed, days=14, daily=25_000, swing=0, wander=0)
+    shop = traffic.by_uneven("shop", 12)
+    traffic.mix_up(traffic.during(8) & (shop == 8))
+    traffic.mix_up(traffic.during(13), 0.4)
+    first, second = traffic.run().incidents()
+    assert first.ended is None and 0 < hours_after(8, first.alarm_time) < 12
+    assert blamed(second) == [] and 0 < hours_after(13, second.alarm_time) < 12
 
 
 def test_many_segments_are_as_quiet_as_none():
