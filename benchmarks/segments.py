@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -62,9 +63,10 @@ def updating(size=200_000):
 
 
 def reporting(directory, size=5_000_000):
-    print_header("`report` on Parquet by 20 segments", "time", "Polars and scors", "ratio")
-    path = files.write(files.events(size, 20).drop("model"), directory / "events.parquet")
-    for title, options in ("with drift", ()), ("`--no-drift --time ''`", ("--no-drift", "--time=")):
+    print_header(f"`report` on {size:,} rows of Parquet", "time", "Polars and scors", "ratio")
+    ways = ("with drift", ()), ("`--no-drift --time ''`", ("--no-drift", "--time="))
+    for segments, (title, options) in product((20, 1000), ways):
+        path = files.write(files.events(size, segments).drop("model"), directory / "events.parquet")
         runs = [
             (files.report(path, "--by=segment", *options), files.python(POLARS, path))
             for _ in range(3)
@@ -72,7 +74,9 @@ def reporting(directory, size=5_000_000):
         ours, theirs = map(min, zip(*runs, strict=True))
         assert abs(json.loads(ours.output)["series"][0]["roc_auc"] - float(theirs.output)) < 1e-5
         times = f"{ours.seconds:.2f} s", f"{theirs.seconds:.2f} s"
-        print_row(f"{size:,} rows, {title}", *times, f"{theirs.seconds / ours.seconds:.1f}x")
+        print_row(
+            f"{segments:,} segments, {title}", *times, f"{theirs.seconds / ours.seconds:.1f}x"
+        )
 
 
 def cpu_s(pid):
@@ -80,8 +84,11 @@ def cpu_s(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def everyday(directory, segments=300, seconds=90):
-    """A day of events fills every pane. Then 1,000 a second come in five posts."""
+def everyday(directory, segments=300, seconds=480):
+    """A day of events fills every pane. Then 1,000 a second come in five posts.
+
+    Checkpoints come minutes apart, so it runs for long enough to take in its share of them.
+    """
     print_header("`serve`, 1,000 events a second", "of a core", "scrape, worst", "resident")
     past = 2500 * 30 * segments // 4
     rows = files.events(past + 1000 * (seconds + 30), segments).drop("model", "id")
