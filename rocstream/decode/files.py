@@ -113,7 +113,7 @@ def read_file(
             # The position can seem to go back while the other thread is reading.
             done = max(done, min(read / rows if rows else file.tell() / max(stored.size, 1), 1.0))
             progress(done)
-            if gathered >= batch_events(fields) // 2:
+            if gathered >= batch_events(fields):
                 yield Decoded.concatenate(parts)
                 parts, gathered = [], 0
         if parts:

@@ -27,6 +27,7 @@ MISSED_EVENTS = 40
 # The standard errors by which a series must still be off, when its episode outlasts an incident.
 _STILL_OFF = 4.0
 _CONFIRMS = 2.0
+# An alarm from a run of up to this many blocks may be chance.
 _BLIP_BLOCKS = 16
 
 
