@@ -14,7 +14,14 @@ def start() -> int:
 
     gc.freeze()
     gc.enable()
-    return main()
+    status = main()
+    if "confluent_kafka" in sys.modules:
+        # Threads of Kafka's clients may still be using OpenSSL, which an ordinary exit would free
+        # under them. All that is ours has been saved and closed by now.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 if __name__ == "__main__":
